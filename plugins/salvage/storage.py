@@ -63,9 +63,11 @@ class Location:
     def children(self) -> list["Location"]:
         self.fs.invalidate_cache()
         try:
-            return [Location(self.fs, path.rstrip("/")) for path in sorted(self.fs.ls(self.path, detail=False))]
+            listed = {path.rstrip("/") for path in self.fs.ls(self.path, detail=False)}
         except FileNotFoundError:
             return []
+        # S3 lists the empty key that a console's "Create folder" writes among that folder's own children.
+        return [Location(self.fs, path) for path in sorted(listed - {self.path.rstrip("/")})]
 
     def open(self) -> IO[bytes]:
         self.fs.invalidate_cache()
