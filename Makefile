@@ -32,7 +32,7 @@ benchmark: $(VENV)/.dev
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate \
-		--extra dev --extra s3 --extra postgres --extra celery --output-file requirements.txt
+		--extra dev --extra s3 --extra postgres --extra celery --extra delta --extra iceberg --output-file requirements.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -43,5 +43,5 @@ $(VENV)/.base: pyproject.toml requirements.txt | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml requirements.txt | $(BIN)/uv
-	$(INSTALL) '.[dev,s3,postgres,celery]'
+	$(INSTALL) '.[dev,s3,postgres,celery,delta,iceberg]'
 	@touch $@ $(VENV)/.base

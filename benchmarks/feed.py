@@ -52,9 +52,9 @@ def write_inputs(folder):
 def with_salvage(folder, name, settings):
     import pandas  # noqa: F401  (Arrow would import it in the middle of a pivot)
 
+    from salvage.core.storage import Connections
     from salvage.ingest import ingest
     from salvage.settings.source import Source
-    from salvage.storage import Connections
 
     source = Source.parse({"source": folder / name, "time": "time", **settings})
     yield

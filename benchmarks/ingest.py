@@ -30,7 +30,7 @@ SALVAGE = """
 import sys
 from salvage.ingest import ingest
 from salvage.settings.source import Source
-from salvage.storage import Connections
+from salvage.core.storage import Connections
 
 connections = Connections()
 print(ingest(Source(source=sys.argv[1], time="time"), connections.locate(sys.argv[2]), connections).files[0].rows)

@@ -15,9 +15,9 @@ from optimask import OptiMask
 
 import salvage
 from benchmarks.harness import SHARED, best_time, print_table, run_process, synthetic
-from salvage.mask import Mask, pack
+from salvage.core.mask import Mask, pack
 from salvage.maximizer import best_weighted, repairs, search
-from salvage.settings.steering import Steering
+from salvage.settings.search import SearchSettings
 
 MASKS = [
     ("scattered", 100_000, 1000, 0),
@@ -127,7 +127,7 @@ def whole_stage(kind, rows, columns):
     weights = dict(enumerate(np.random.default_rng(0).random(columns) ** 3))
 
     def stage(effort=1):
-        frontier = search(mask, Steering(effort=effort))
+        frontier = search(mask, SearchSettings(effort=effort))
         return best_weighted(frontier, weights), repairs(frontier, frontier.top()[0])
 
     return {

@@ -13,17 +13,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.harness import SHARED, best_time, print_table, run_process
-from salvage import Dataset, sample
-from salvage.model import registry
-from salvage.model.features import encode_target
-from salvage.model.material import BASELINES
-from salvage.model.records import Leaderboard, TrainingPlan
+from salvage import Dataset, load_model, sample
+from salvage.core.storage import Connections
+from salvage.core.tables import named_columns
 from salvage.pipeline import prepare, train
-from salvage.storage import Connections
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import Manifest
 from salvage.store.subsets import read_files
-from salvage.tables import named_columns
+from salvage.store.training_records import Leaderboard, TrainingPlan
+from salvage.training.data import BASELINES
+from salvage.training.features import encode_target
 
 TABLES = {
     "covid_einstein": {"target": "SARS-Cov-2 exam result", "id": "Patient ID"},
@@ -91,16 +90,16 @@ def band_row(board):
 
 def hiding_row(name, attempt):
     """Rows with few readings differ in other ways too, so here the same held-out rows lose more and more cells."""
-    root, model, random = attempt.root, registry.load_model(attempt.root), np.random.default_rng(0)
+    root, model, random = attempt.root, load_model(attempt.root), np.random.default_rng(0)
     held = read(name).take(read_files(root, [Manifest.of_run(root).held_out.file])[0])
     held = held.filter(held[TABLES[name]["target"]].is_valid())[:2000]
     target, row = encode_target(held[TABLES[name]["target"]], model.classes), {}
     for share in 0, 0.2, 0.5, 0.8:
-        hidden = {n: pc.if_else(random.random(len(held)) < share, None, held[n]) for n in model.imputer.methods_}
-        answers = model.answer(named_columns(held) | hidden)
-        plain, weighted = (confidence.mean() for confidence in model.confidences(answers.missing))
+        hidden = {n: pc.if_else(random.random(len(held)) < share, None, held[n]) for n in model.fitted.imputer.methods_}
+        answers = model.fitted.answer(named_columns(held) | hidden)
+        plain, weighted = (confidence.mean() for confidence in model.fitted.confidences(answers.missing))
         row[f"{share:.0%} hidden"] = (
-            f"{plain:.0f}, {weighted:.0f}: {figures(model.metric.error(target, answers.values))}"
+            f"{plain:.0f}, {weighted:.0f}: {figures(model.fitted.metric.error(target, answers.values))}"
         )
     return row
 
@@ -110,7 +109,7 @@ def speed_row(name, attempt):
     table, root = read(name), attempt.root
     row = table.slice(int(table.to_pandas().isna().sum(axis=1).argmax()), 1)
     pq.write_table(row, file := f"{root.path}/row.parquet")
-    model = registry.load_model(root)
+    model = load_model(root)
     return {
         "training, s": sum(stage.seconds for stage in attempt.stages),
         "one row warm, ms": 1000 * best_time(lambda: model.score(row), 20)[0],

@@ -13,13 +13,13 @@ SHAPES = [(1_000_000, 500), (2_000, 5_000)]
 
 def build(out):
     """In a fresh process, as in a task. The clock starts before the report's own imports."""
-    from salvage.run import Run
-    from salvage.storage import Connections
+    from salvage.core.storage import Connections
+    from salvage.pipeline.run import Run
     from salvage.store.attempt import Attempt
 
     attempt = Attempt.newest_first(Connections().locate(out))[0]
     start = time.perf_counter()
-    from salvage.report import save_figures, write_report
+    from salvage.pipeline.figures import save_figures, write_report
 
     save_figures(Run(attempt))
     drawn = time.perf_counter()

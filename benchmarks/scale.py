@@ -56,9 +56,9 @@ def simulate(folder, rows):
 def work(folder, cells_per_task, task, item):
     """What the operator of this task does."""
     import_module("salvage.airflow.task_group")
+    from salvage.core.storage import Connections
     from salvage.dataset import Dataset
-    from salvage.run import Run
-    from salvage.storage import Connections
+    from salvage.pipeline.run import Run
     from salvage.store.attempt import Attempt
 
     settings = {"source": f"{folder}/source", "time": "time", "target": "defect", "cells_per_task": cells_per_task}

@@ -9,13 +9,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import yaml
 
+from salvage.core.storage import Connections
 from salvage.dataset import Dataset
 from salvage.errors import SalvageError
-from salvage.model import batches, registry
-from salvage.model import describe as models
-from salvage.pipeline import describe
+from salvage.pipeline import describe, describe_scoring, describe_training
 from salvage.sample import plant
-from salvage.storage import Connections
+from salvage.store import registry, score_log
 from salvage.store.manifest import Manifest
 from scripts.local_airflow import PROJECT, LocalAirflow
 
@@ -89,8 +88,12 @@ def summarize(dataset: Dataset, published: dict) -> None:
     print(f"\nPublished in {os.path.relpath(root.path)}, as columns × rows")
     print(*map(describe.subset, manifest.subsets), sep="\n")
     if card := dataset.target and registry.current(root):
-        print(*models.leaderboard(card.leaderboard), models.promotion(registry.history(root)[-1]), sep="\n")
-        print(*(line for batch in batches.published(root)[-1:] for line in models.scored(batch)), sep="\n")
+        print(
+            *describe_training.leaderboard(card.leaderboard),
+            describe_training.promotion(registry.history(root)[-1]),
+            sep="\n",
+        )
+        print(*(line for batch in score_log.published(root)[-1:] for line in describe_scoring.scored(batch)), sep="\n")
     elif dataset.target:
         print("No model was promoted; the report of salvage_train says why.")
     else:

@@ -3,10 +3,10 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from salvage.core.storage import Connections
 from salvage.dataset import Dataset
 from salvage.pipeline import prepare
-from salvage.run import Run
-from salvage.storage import Connections
+from salvage.pipeline.run import Run
 from salvage.store.attempt import Attempt
 
 PLANT_ROLES = {"time": "time", "id": "batch", "group": "line", "target": "off_spec"}

@@ -3,14 +3,14 @@ import subprocess
 import sys
 
 KERNEL = """
-from salvage.jit import kernel_unless_small
+from salvage.core.jit import kernel_unless_small
 from loops.step import step
 
 @kernel_unless_small(lambda work: work)
 def run(work):
     return step(work)
 """
-STEP = "from salvage.jit import helper\n\n@helper\ndef step(number):\n    return number + {added}\n"
+STEP = "from salvage.core.jit import helper\n\n@helper\ndef step(number):\n    return number + {added}\n"
 SEARCH = """
 import sys, numpy as np, salvage
 for seed in range(5):

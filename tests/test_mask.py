@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from salvage.core.mask import Mask, pack, unpack
+from salvage.core.storage import Connections
+from salvage.core.tables import named_columns
 from salvage.errors import InputError
-from salvage.mask import Mask, pack, unpack
-from salvage.storage import Connections
 from salvage.store.tables import load_mask, save_mask
-from salvage.tables import named_columns
 
 
-def flags_of(table):
+def observed_flags(table):
     mask = Mask.of(named_columns(table))
     return dict(zip(mask.names, unpack(mask.bits, mask.rows).astype(int).tolist(), strict=True))
 
@@ -27,7 +27,7 @@ def test_null_nan_infinity_and_blank_text_are_missing():
             "nothing": pa.nulls(4),
         }
     )
-    assert flags_of(table) == {
+    assert observed_flags(table) == {
         "double": [1, 0, 0, 0],
         "half": [1, 0, 0, 1],
         "text": [1, 0, 0, 0],
@@ -38,9 +38,9 @@ def test_null_nan_infinity_and_blank_text_are_missing():
 
 def test_pandas_and_numpy_have_the_same_definition():
     frame = pd.DataFrame({"time": pd.to_datetime(["2026-01-01", None, None]), 7: [1.5, "Bad", np.inf]})
-    assert flags_of(frame) == {"time": [1, 0, 0], 7: [1, 1, 0]}
-    assert flags_of(np.array([[1, np.nan], [np.inf, 0]])) == {0: [1, 0], 1: [0, 1]}
-    assert flags_of(np.ma.array([[1, 2]], mask=[[0, 1]])) == {0: [1], 1: [0]}
+    assert observed_flags(frame) == {"time": [1, 0, 0], 7: [1, 1, 0]}
+    assert observed_flags(np.array([[1, np.nan], [np.inf, 0]])) == {0: [1, 0], 1: [0, 1]}
+    assert observed_flags(np.ma.array([[1, 2]], mask=[[0, 1]])) == {0: [1], 1: [0]}
 
 
 def test_a_repeated_name_is_refused():

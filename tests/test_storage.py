@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from salvage.core.storage import Connections
 from salvage.errors import InputError
-from salvage.storage import Connections
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ from datetime import date, datetime, time
 import pyarrow as pa
 import pytest
 
+from salvage.core.time import timeline
 from salvage.errors import InputError
-from salvage.timeline import timeline
 
 TABLE = pa.table(
     {

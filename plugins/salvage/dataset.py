@@ -14,9 +14,10 @@ from salvage.errors import InputError
 from salvage.settings.base import Duration
 from salvage.settings.guards import Guards
 from salvage.settings.imputation import Imputation
+from salvage.settings.scoring import Scoring
+from salvage.settings.search import SearchSettings
 from salvage.settings.source import Feed, Source
-from salvage.settings.steering import Steering
-from salvage.settings.training import Scoring, Training
+from salvage.settings.training import Training
 
 MAX_YAML_BYTES = 4_000_000
 MAX_YAML_VALUES = 1_000_000
@@ -24,7 +25,7 @@ MAX_YAML_VALUES = 1_000_000
 _OPERATIONAL = {"output", "output_conn_id", "schedule", "settle", "max_age", "retention", "cells_per_task", "scoring"}
 
 
-class Dataset(Source, Steering):
+class Dataset(Source, SearchSettings):
     """All that is particular to one source. Only `source` is required."""
 
     name: str = Field(default="dataset", pattern=r"^\w[\w.-]{0,63}$")

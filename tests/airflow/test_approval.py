@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from salvage import sample
-from salvage.model import batches, registry
-from salvage.model.records import Decision
-from salvage.storage import Connections
+from salvage.core.storage import Connections
+from salvage.store import registry, score_log
 from salvage.store.attempt import Attempt
+from salvage.store.training_records import Decision
 from scripts.local_airflow import LocalAirflow, wait_for
 from tests.prepared import publish
 
@@ -45,4 +45,4 @@ def test_an_approval_promotes_a_time_out_does_not_and_the_model_scores_in_shards
     assert [entry.approved_by for entry in registry.history(answered)] == ["admin"]
     assert Attempt.newest_first(ignored, "train")[0].load(Decision).reason == "nobody approved it in time"
     assert registry.current(ignored) is None
-    assert [(batch.rows, len(batch.files)) for batch in batches.published(answered)] == [(300_000, 2)]
+    assert [(batch.rows, len(batch.files)) for batch in score_log.published(answered)] == [(300_000, 2)]

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 import salvage
+from salvage.core.storage import Connections
 from salvage.sample import plant
-from salvage.storage import Connections
 from salvage.store.manifest import Manifest
 from salvage.store.publishing import published_runs
 from scripts.local_airflow import PROJECT, LocalAirflow, wait_for

@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from salvage import sample
 from salvage.cli import app
-from salvage.model.batches import load_scores
+from salvage.store.score_log import load_scores
 
 COLUMNS = ["time", "reactor_temp", "steam_flow", "melt_pressure"]
 

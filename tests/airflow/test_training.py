@@ -7,11 +7,11 @@ import pytest
 
 from salvage import sample
 from salvage.airflow.catalog import listed_dataset
-from salvage.model import registry
-from salvage.model.records import Decision
+from salvage.core.storage import Connections
 from salvage.pipeline import prepare, train
-from salvage.storage import Connections
+from salvage.store import registry
 from salvage.store.attempt import Attempt
+from salvage.store.training_records import Decision
 
 QUICK = {"estimator": "LinearDiscriminantAnalysis"}
 
@@ -70,5 +70,5 @@ def test_the_answer_to_an_approval_request_decides(publish, option, user, outcom
 
 
 def test_loading_the_model_code_in_a_task_warns_of_nothing():
-    code = "import airflow.utils.timezone, salvage.model.storing"
+    code = "import airflow.utils.timezone, salvage.training.skops_files"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr == ""

@@ -9,11 +9,11 @@ from urllib.parse import quote
 import psutil
 import pytest
 
+from salvage.core.storage import Connections, Location
 from salvage.dataset import Dataset
-from salvage.model import batches, registry
 from salvage.pipeline import prepare
 from salvage.pipeline.verifying import verify_output
-from salvage.storage import Connections, Location
+from salvage.store import registry, score_log
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import Manifest
 from salvage.store.publishing import published_runs
@@ -94,7 +94,7 @@ def test_the_result_is_that_of_a_single_task(cluster, root, prepared, tmp_path):
 
 def test_a_model_is_promoted_and_rows_are_scored(root, scored):
     assert registry.current(root).run == Manifest.of_run(root).key
-    assert batches.load_scores(root)["_row"].tolist() == list(range(4 * 2016))
+    assert score_log.load_scores(root)["_row"].tolist() == list(range(4 * 2016))
     assert verify_output(root)[1] == []
 
 

@@ -5,20 +5,21 @@ from dataclasses import dataclass, replace
 
 import pyarrow.parquet as pq
 
+from salvage.core.storage import Connections
 from salvage.dataset import Dataset
 from salvage.errors import InputError
 from salvage.ingest import parse_files
-from salvage.model import batches, registry
-from salvage.model.records import ScoringPlan, TrainingPlan
 from salvage.pipeline import prepare, score, sharing, train
+from salvage.pipeline.run import Run
 from salvage.pipeline.verifying import verify_output
-from salvage.run import Run
 from salvage.sample import plant
-from salvage.storage import Connections
+from salvage.store import registry, score_log
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import Manifest
 from salvage.store.publishing import published_runs
+from salvage.store.scoring_records import ScoringPlan
 from salvage.store.subsets import read_files
+from salvage.store.training_records import TrainingPlan
 from tests.prepared import PLANT_ROLES
 
 DAY = 200
@@ -87,7 +88,7 @@ class Job:
             "runs": {run.key: [read_files(root, subset.files) for subset in run.subsets] for run in runs},
             "newest": newest and newest.key,
             "models": [promotion.run for promotion in registry.history(root)],
-            "scores": [read_files(root, b.files, ["batch", "prediction"]) for b in batches.published(root)],
+            "scores": [read_files(root, b.files, ["batch", "prediction"]) for b in score_log.published(root)],
         }
 
 

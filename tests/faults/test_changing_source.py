@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from salvage.ingest import files
+from salvage.ingest import read as files
 from tests.faults.job import PREPARE, Job
 
 

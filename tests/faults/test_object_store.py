@@ -5,8 +5,8 @@ from aiobotocore.client import AioBaseClient
 from s3fs import S3FileSystem
 
 from deploy.configure import configure
+from salvage.core.storage import Connections, Location, token
 from salvage.errors import SalvageError
-from salvage.storage import Connections, Location, token
 from tests.cluster.stores import object_store
 from tests.faults.job import TASKS, Job, race
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from salvage import Imputer
-from salvage.impute.survey import Sample
+from salvage.impute.summary import Sample
 
 
 @pytest.mark.parametrize("batch_rows", [10_000, 500_000])

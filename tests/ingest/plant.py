@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from salvage.core.parts import IngestedTable
+from salvage.core.storage import Connections
 from salvage.ingest import ingest, look
-from salvage.parts import IngestedTable
 from salvage.settings.source import Source
-from salvage.storage import Connections
 
 LONG_AGO = datetime(2025, 1, 1).timestamp()
 

@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from salvage.ingest import bundles, ingest, parse_files, prune_parts, unparsed
+from salvage.ingest import ingest, parse_files, prune_parts, unparsed
+from salvage.ingest.cache import bundles
 from tests.ingest.plant import at
 
 FILES = 40

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from salvage.core.parts import IngestedTable
 from salvage.ingest import ingest, parse_files, prune_parts, unparsed
-from salvage.parts import IngestedTable
 from tests.ingest.plant import hours
 
 SETTINGS = {"time": "time", "range": [0, 20]}

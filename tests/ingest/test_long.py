@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import salvage
 from salvage.errors import InputError
-from salvage.ingest import describe, long
+from salvage.ingest.cache import describe
+from salvage.ingest.transform import long
 from tests.ingest.plant import Plant, at, hours
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from salvage import parts
+from salvage.core import parts
 from tests.ingest.plant import Plant, at, hours
 
 

@@ -3,9 +3,9 @@ from datetime import UTC, date, datetime
 import pytest
 import sqlalchemy
 
+from salvage.core.storage import Connections
 from salvage.errors import InputError
-from salvage.ingest import sql
-from salvage.storage import Connections
+from salvage.ingest.discover import sql
 from tests.ingest.plant import hours
 from tests.postgres import postgres  # noqa: F401
 

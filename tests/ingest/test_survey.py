@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from salvage.storage import Location
+from salvage.core.storage import Location
 from tests.ingest.plant import hours
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 
 from salvage import InputError
-from salvage.mask import Mask, pack
+from salvage.core.mask import Mask, pack
 from salvage.maximizer.packing import mask_of
 from salvage.maximizer.patterns import Patterns, number_rows
 from tests.maximizer.plain import complete, generators, random_table

@@ -8,19 +8,21 @@ import pytest
 
 import salvage
 from salvage.maximizer import quotas
-from salvage.settings.steering import Steering
+from salvage.settings.search import SearchSettings
 
-HALF_OF_EACH_DAY = Steering(min_period_coverage=0.5, period="1d")
+HALF_OF_EACH_DAY = SearchSettings(min_period_coverage=0.5, period="1d")
 
 
 def test_missing_cells_belong_to_no_part():
-    (classes,) = quotas(Steering(min_class_rows=2), target=pa.chunked_array([[1.0, np.nan], [None, 0.0, 1.0]]))
+    (classes,) = quotas(SearchSettings(min_class_rows=2), target=pa.chunked_array([[1.0, np.nan], [None, 0.0, 1.0]]))
     assert classes.labels.to_pylist() == [1, 0]
     assert (classes.part.tolist(), classes.minimum.tolist()) == ([0, -1, -1, 1, 0], [2, 2])
 
 
 def test_a_share_is_rounded_up_but_not_for_rounding_error():
-    (groups,) = quotas(Steering(min_group_coverage=0.07), group=pa.array(["a"] * 100 + ["b"] * 15).dictionary_encode())
+    (groups,) = quotas(
+        SearchSettings(min_group_coverage=0.07), group=pa.array(["a"] * 100 + ["b"] * 15).dictionary_encode()
+    )
     assert groups.minimum.tolist() == [7, 2]
 
 

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 import salvage
-from salvage.mask import Mask, pack
+from salvage.core.mask import Mask, pack
 from salvage.maximizer import best_weighted, quotas, search, strategy
-from salvage.settings.steering import Steering
+from salvage.settings.search import SearchSettings
 from tests.maximizer import plain
 from tests.maximizer.plain import generators, with_gaps
 
@@ -36,7 +36,7 @@ def random_case(rng):
     per_class, share = int(rng.choice([0, 0, 1, rows // 8])), float(rng.choice([0, 0, 0.25, 0.5]))
     parts = [(classes == label, per_class) for label in set(classes)]
     parts += [(groups == label, share * (groups == label).sum()) for label in set(groups)]
-    steering = Steering(**limits, min_class_rows=per_class, min_group_coverage=share)
+    steering = SearchSettings(**limits, min_class_rows=per_class, min_group_coverage=share)
     needs = quotas(steering, pa.array(classes), pa.array(groups))
     return (
         Mask(range(columns), rows, pack(seen.T)),

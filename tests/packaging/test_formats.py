@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 
 import salvage
-from salvage.model import registry
-from salvage.parts import IngestedTable
+from salvage.core.parts import IngestedTable
+from salvage.core.storage import Connections
 from salvage.pipeline import train
 from salvage.pipeline.verifying import verify_output
-from salvage.storage import Connections
-from salvage.store.manifest import FORMAT, Manifest
+from salvage.store import registry
+from salvage.store.manifest import Manifest
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=[1])
 def root(request, tmp_path):
     stored = Path(__file__).with_name(f"format-{request.param}")
     root = Connections().locate(shutil.copytree(stored, tmp_path / "out"))

@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from salvage.model.batches import load_scores
 from salvage.sample import plant
+from salvage.store.score_log import load_scores
 from scripts.local_airflow import PROJECT, LocalAirflow
 from tests.cluster.pages import report_page
 from tests.cluster.stores import program

@@ -9,7 +9,7 @@ import pytest
 import salvage
 from salvage.errors import InputError, SalvageError
 from salvage.pipeline import prepare, sharing
-from salvage.run import Run
+from salvage.pipeline.run import Run
 from salvage.sample import plant
 from salvage.store.manifest import Manifest
 from tests.prepared import PLANT_ROLES, publish, start

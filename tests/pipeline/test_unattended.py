@@ -9,15 +9,15 @@ import pyarrow.parquet as pq
 import pytest
 
 import salvage
+from salvage.core.storage import Connections
 from salvage.dataset import Dataset
 from salvage.pipeline import prepare, train
 from salvage.pipeline.retention import prune
 from salvage.pipeline.retraining import claim_training
+from salvage.pipeline.run import Run
 from salvage.pipeline.verifying import verify_output
 from salvage.pipeline.watching import Watch
-from salvage.run import Run
 from salvage.sample import plant
-from salvage.storage import Connections
 from salvage.store.publishing import published_runs
 from tests.prepared import publish, start
 
@@ -129,8 +129,8 @@ def test_a_run_that_is_published_during_verify_is_no_fault(tmp_path, monkeypatch
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path):
-    (tmp_path / "manifest.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(salvage.InputError, match=r"manifest.json: it has format 2.*upgrade"):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(salvage.InputError, match=r"manifest.json: it has format 99.*upgrade"):
         salvage.load(tmp_path)
 
 

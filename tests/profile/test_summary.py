@@ -7,7 +7,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from salvage.mask import Mask, pack
+from salvage.core.mask import Mask, pack
 from salvage.profile.outages import TimeAxis, gap_runs
 from salvage.profile.patterns import commonest_patterns, groups, twins
 from tests.prepared import start

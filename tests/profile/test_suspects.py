@@ -7,12 +7,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from salvage.ingest.files import clean, parse
+from salvage.core.storage import Connections
+from salvage.core.tables import is_number, observed
+from salvage.ingest.read import clean, parse
 from salvage.profile.scan import ColumnValues, Values
 from salvage.profile.suspects import find_suspects
 from salvage.settings.reading import Reading
-from salvage.storage import Connections
-from salvage.tables import is_number, observed
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROWS = 2000

@@ -5,8 +5,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from salvage.mask import pack
-from salvage.report.gap_map import FULL, MOST_CELLS, Bins, draw_map
+from salvage.core.mask import pack
+from salvage.profile.gap_map import FULL, MOST_CELLS, Bins, draw_map
 from tests.report.reading import grid
 
 

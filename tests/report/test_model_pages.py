@@ -1,12 +1,12 @@
 import pytest
 
+from salvage.core.storage import Connections
 from salvage.errors import GuardError
-from salvage.model.records import Leaderboard
 from salvage.pipeline import score, train
 from salvage.report import write_report
 from salvage.sample import plant
-from salvage.storage import Connections
 from salvage.store.attempt import Attempt
+from salvage.store.training_records import Leaderboard
 from tests.prepared import publish
 from tests.report.reading import words
 

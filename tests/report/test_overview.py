@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 
 from salvage.report.overview import Listed, overview_page
-from salvage.report.standing import Standing
+from salvage.report.status import Standing
 from tests.report.reading import text_of
 
 FAILED = Standing("bad", "Failed")

@@ -3,13 +3,13 @@ from contextlib import suppress
 import pyarrow as pa
 import pytest
 
+from salvage.core.storage import Connections
 from salvage.dataset import Dataset
 from salvage.errors import GuardError, InputError
 from salvage.pipeline import prepare
+from salvage.pipeline.figures import Figures
 from salvage.report import write_report
-from salvage.report.figures import Figures
 from salvage.sample import plant
-from salvage.storage import Connections
 from salvage.store.attempt import Attempt, Progress, StageStatus
 from tests.prepared import PLANT_ROLES, start
 from tests.report.reading import text_of, words

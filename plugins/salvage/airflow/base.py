@@ -17,7 +17,7 @@ from salvage.dataset import Dataset
 from salvage.errors import SalvageError
 
 if TYPE_CHECKING:
-    from salvage.storage import Connections, Location
+    from salvage.core.storage import Connections, Location
     from salvage.store.attempt import Attempt, Kind
 
 HANDLE = "salvage_attempt"

@@ -7,8 +7,8 @@ from airflow.sdk import BaseHook, Connection
 from airflow.sdk.io import get_fs
 from fsspec.core import split_protocol
 
+from salvage.core.storage import Connections, Location, Place
 from salvage.errors import InputError
-from salvage.storage import Connections, Location, Place
 
 
 class AirflowConnections(Connections):

@@ -37,7 +37,7 @@ class PlanShardsOperator(AttemptOperator):
     """Number the shards of the ingested table. A small table gives none."""
 
     def work(self, context: Context) -> list[int]:
-        from salvage.run import Run
+        from salvage.pipeline.run import Run
 
         run = Run(open_attempt(self.run))
         return list(range(len(run.shards))) if len(run.shards) > 1 and not run.published() else []

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from airflow.sdk import Asset, AssetAlias, Context
 
 from salvage.airflow.base import AttemptOperator, DatasetOperator, connections, handle_of, open_attempt
-from salvage.settings.steering import Steering
+from salvage.settings.search import SearchSettings
 
 PUBLISHED = AssetAlias("salvage")
 
@@ -35,7 +35,7 @@ class StageOperator(AttemptOperator):
 
     def work(self, context: Context) -> dict[str, Any]:
         from salvage.pipeline import describe, prepare
-        from salvage.run import Run
+        from salvage.pipeline.run import Run
 
         attempt = open_attempt(self.run)
         prepare.advance(attempt, self.stage)
@@ -75,7 +75,7 @@ class MaximizeOperator(StageOperator):
     template_fields: Sequence[str] = (*StageOperator.template_fields, "steering")
 
     def __init__(self, **kwargs: Any) -> None:
-        steering = {key: kwargs.pop(key) for key in Steering.model_fields if key in kwargs}
+        steering = {key: kwargs.pop(key) for key in SearchSettings.model_fields if key in kwargs}
         steering |= kwargs.pop("steering", {})
         super().__init__(**kwargs)
         self.steering = steering

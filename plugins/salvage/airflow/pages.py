@@ -26,7 +26,7 @@ from salvage.airflow.plugin import ROOT
 from salvage.errors import SalvageError
 from salvage.report.overview import Listed, overview_page
 from salvage.report.page import Link, attempt_page, notice_page
-from salvage.report.standing import Standing, standing_of
+from salvage.report.status import Standing, standing_of
 from salvage.store.attempt import Attempt, Request
 
 TREND_LENGTH = 30

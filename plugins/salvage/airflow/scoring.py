@@ -21,8 +21,8 @@ class FindNewRowsOperator(DatasetOperator):
     """Ingest, and find the rows past the watermark. Without a promoted model or a new row it is skipped."""
 
     def work(self, context: Context) -> dict[str, Any]:
-        from salvage.model.records import Skipped
         from salvage.pipeline import score
+        from salvage.store.attempt import Skipped
 
         attempt = self.start_attempt(context, "score", self.resolve(context))
         if isinstance(plan := score.plan(attempt, connections(), self.wants_settled_only(context)), Skipped):
@@ -34,7 +34,7 @@ class PlanScoringOperator(AttemptOperator):
     """Number the shards that hold new rows. A single one needs no mapped task."""
 
     def work(self, context: Context) -> list[int]:
-        from salvage.model.records import ScoringPlan
+        from salvage.store.scoring_records import ScoringPlan
 
         shards = len(open_attempt(self.run).load(ScoringPlan).shards)
         return list(range(shards)) if shards > 1 else []
@@ -69,8 +69,8 @@ class PublishScoresOperator(AttemptOperator):
         super().__init__(outlets=[*outlets, PUBLISHED], **kwargs)
 
     def work(self, context: Context) -> dict[str, Any]:
-        from salvage.model.records import Skipped
         from salvage.pipeline import score
+        from salvage.store.attempt import Skipped
 
         attempt = open_attempt(self.run)
         if isinstance(batch := score.publish(attempt), Skipped):
@@ -101,13 +101,13 @@ class ImputeOperator(DatasetOperator):
         self.imputer = imputer
 
     def work(self, context: Context) -> dict[str, Any]:
-        from salvage.model import describe
+        from salvage.pipeline import describe_training
         from salvage.pipeline.impute import impute
 
         dataset = self.resolve(context)
         result = impute(dataset, root := output_of(dataset), connections(), self.imputer)
         unfilled = [f"Left as they are: {', '.join(result.unfilled)}"] * bool(result.unfilled)
-        self.log.info("%s", "\n".join([*describe.imputation(result.fit), *unfilled]))
+        self.log.info("%s", "\n".join([*describe_training.imputation(result.fit), *unfilled]))
         return {"file": str(root / result.file.path), "imputer": result.id, "filled_cells": result.filled_cells}
 
 

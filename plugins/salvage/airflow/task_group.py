@@ -16,7 +16,7 @@ from salvage.airflow.operators import (
     PublishOperator,
 )
 from salvage.airflow.trigger import TriggerTrainingOperator
-from salvage.settings.steering import Steering
+from salvage.settings.search import SearchSettings
 
 
 class SalvageTaskGroup(TaskGroup):
@@ -39,7 +39,7 @@ class SalvageTaskGroup(TaskGroup):
     ) -> None:
         reading = _take(kwargs, *DatasetOperator.template_fields, "form", "settled_only")
         reading["dataset"] = dataset
-        steering = _take(kwargs, *Steering.model_fields)
+        steering = _take(kwargs, *SearchSettings.model_fields)
         super().__init__(group_id=group_id, **kwargs)
         if reading.get("form"):
             self.dag.params.update(form_params())

@@ -29,9 +29,8 @@ class PlanTrainingOperator(SalvageOperator):
     """
 
     def work(self, context: Context) -> list[dict[str, Any]]:
-        from salvage.model import describe
-        from salvage.model.records import Skipped
-        from salvage.pipeline import train
+        from salvage.pipeline import describe_training, train
+        from salvage.store.attempt import Skipped
 
         (root, place), params = triggering_output(context), context["params"]
         origin = {"dag_id": self.dag_id, "run_id": context["run_id"]}
@@ -40,7 +39,7 @@ class PlanTrainingOperator(SalvageOperator):
         context["ti"].xcom_push(HANDLE, handle)
         if isinstance(plan := train.plan(attempt), Skipped):
             raise AirflowSkipException(plan.reason)
-        self.conclude(attempt, describe.planned(plan), training_rows=plan.training_rows)
+        self.conclude(attempt, describe_training.planned(plan), training_rows=plan.training_rows)
         return [{"run": handle, "candidate": candidate.name} for candidate in plan.candidates]
 
 
@@ -111,11 +110,10 @@ class PromoteModelOperator(AttemptOperator):
     """Put the proposed model in service. Where the current one stays, it is skipped with the reason."""
 
     def work(self, context: Context) -> dict[str, Any]:
-        from salvage.model import describe
-        from salvage.pipeline import train
+        from salvage.pipeline import describe_training, train
 
         attempt = open_attempt(self.run)
-        lines = describe.decided(decision := train.promote(attempt), attempt.id)
+        lines = describe_training.decided(decision := train.promote(attempt), attempt.id)
         if decision.outcome == "kept":
             raise AirflowSkipException(lines[0])
         return self.conclude(attempt, lines, model=attempt.id) | self.run

@@ -13,7 +13,7 @@ from salvage.airflow.links import ReportLink
 from salvage.errors import InputError
 
 if TYPE_CHECKING:
-    from salvage.storage import Location
+    from salvage.core.storage import Location
 
 _HANDED_OVER = "salvage_handed_over"
 
@@ -36,9 +36,9 @@ class TriggerTrainingOperator(TriggerDagRunOperator):
         self.run = run
 
     def execute(self, context: Context) -> Any:
+        from salvage.core.storage import digest
         from salvage.pipeline.retraining import claim_training
-        from salvage.run import Run
-        from salvage.storage import digest
+        from salvage.pipeline.run import Run
 
         with no_retry_on_bad_input():
             run = Run(open_attempt(self.run))

@@ -42,8 +42,8 @@ class LookOperator(BaseOperator):
         return runs
 
     def _look(self, context: Context, name: str, runs: list[dict[str, Any]]) -> list[str]:
-        from salvage.model.registry import ledger
         from salvage.pipeline.score import unlabelled
+        from salvage.store.registry import ledger
 
         dataset, alerts = listed_dataset(name), []
         sources = {"salvage_prepare": dataset}

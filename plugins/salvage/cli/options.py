@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
+    from salvage.core.storage import Connections, Location
     from salvage.dataset import Dataset
-    from salvage.storage import Connections, Location
 
 Source = Annotated[str, typer.Argument(help="A data file, a folder, a glob or a Dataset YAML.", show_default=False)]
 Target = Annotated[str | None, typer.Option(help="The column to predict.")]
@@ -37,7 +37,7 @@ def connections_for(dataset: "Dataset") -> "Connections":
         from salvage.airflow.connections import AirflowConnections
 
         return AirflowConnections()
-    from salvage.storage import Connections
+    from salvage.core.storage import Connections
 
     return Connections()
 

@@ -28,7 +28,7 @@ def profile(
 ) -> None:
     """Show where the gaps of a table are."""
     from salvage.pipeline import describe, guarding, prepare
-    from salvage.run import Run
+    from salvage.pipeline.run import Run
     from salvage.store.attempt import Attempt
 
     dataset = options.dataset_from(source, settings, target=target, time=time, id=id_column, missing=missing)
@@ -75,7 +75,7 @@ def run(
 
 def _prepare(attempt: "Attempt") -> None:
     from salvage.pipeline import describe, prepare
-    from salvage.run import Run
+    from salvage.pipeline.run import Run
 
     with progress_bar("ingest"):
         ingested = prepare.ingest(attempt, options.connections_for(attempt.dataset))

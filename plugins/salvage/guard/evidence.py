@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from salvage.core.mask import Mask
+from salvage.core.parts import IngestedTable, PartList, open_parquet
+from salvage.core.records import StoredFile
+from salvage.core.storage import Location
+from salvage.core.tables import named_columns
 from salvage.errors import GuardError
-from salvage.mask import Mask
-from salvage.parts import IngestedTable, PartList, open_parquet
-from salvage.records import StoredFile
-from salvage.storage import Location
-from salvage.tables import named_columns
 
 
 @dataclass(frozen=True)

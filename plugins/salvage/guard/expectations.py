@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from great_expectations.expectations.expectation import BatchExpectation
 
+from salvage.core.mask import count
+from salvage.core.time import timeline
 from salvage.errors import InputError, require_columns
 from salvage.guard.evidence import Evidence
-from salvage.mask import count
 from salvage.profile.outages import TimeAxis
 from salvage.settings.guards import Guards
-from salvage.timeline import timeline
 from salvage.wording import some
 
 EVIDENCE = "salvage_evidence"

@@ -1,7 +1,7 @@
 """What the guards found."""
 
+from salvage.core.records import Record
 from salvage.errors import GuardError
-from salvage.records import Record
 from salvage.settings.guards import Severity
 
 
@@ -19,6 +19,8 @@ class Check(Record):
 
 
 class GuardResult(Record):
+    stored_as = "guard-result"
+
     checks: list[Check]
 
     @property

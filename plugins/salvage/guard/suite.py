@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
+from salvage.core.records import Record
 from salvage.errors import InputError, unknown_name
-from salvage.records import Record
 from salvage.settings.guards import Guards, Severity
 
 Scope = Literal["source", "subsets", "scores"]
@@ -36,6 +36,8 @@ class Rule(Record):
 
 
 class Suite(Record):
+    stored_as = "suite"
+
     rules: list[Rule]
 
 

@@ -5,13 +5,13 @@ from typing import TypedDict
 
 import numpy as np
 
+from salvage.core.tables import Flags
 from salvage.errors import InputError
 from salvage.impute.cells import Features
 from salvage.impute.chain import Chain, ChainedGaps, learn_chain
 from salvage.impute.gaussian import Gaps, learn_moments
 from salvage.impute.patterns import Matrix
-from salvage.impute.survey import SAMPLE_CELLS
-from salvage.tables import Flags
+from salvage.impute.summary import SAMPLE_CELLS
 
 _WIDEST = 640
 """Terms in one block. Work grows with its cube, so wider tables are split into blocks of related columns."""

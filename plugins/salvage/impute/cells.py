@@ -7,10 +7,10 @@ from typing import Any, TypedDict
 import numpy as np
 import pyarrow as pa
 
+from salvage.core.tables import Column, Flags
 from salvage.errors import InputError
 from salvage.impute.patterns import Matrix
 from salvage.impute.timeline import Columns, Timeline, as_labels, row_count
-from salvage.tables import Column, Flags
 
 _LARGEST = 1e100  # sums of squares must stay finite, whatever an exporter writes for a failed reading
 

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, cg
 
+from salvage.core.tables import Flags
 from salvage.impute.gaussian import SETTLED, overfit, ridge
 from salvage.impute.patterns import Matrix
-from salvage.tables import Flags
 
 _MIN_LINKS = 20
 _TOLERANCE = 1e-3

@@ -9,8 +9,8 @@ from itertools import cycle, islice
 
 import numpy as np
 
+from salvage.core.tables import Flags
 from salvage.impute.patterns import Matrix, Systems
-from salvage.tables import Flags
 
 _ROWS_PER_COLUMN = 25
 _MOST_WORK = 5e10  # some seconds' worth of cubed system sizes: a wide table full of irregular gaps gets fewer cycles

@@ -12,15 +12,15 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from salvage.core.tables import named_columns
 from salvage.errors import InputError, require_columns
 from salvage.impute import methods, validation
 from salvage.impute.cells import Cells, Features, read_cells
 from salvage.impute.patterns import Matrix
-from salvage.impute.survey import Sample, Summary, summarize
+from salvage.impute.summary import Sample, Summary, summarize
 from salvage.impute.timeline import Columns, MaxGap, is_clock, row_count
 from salvage.impute.writing import make_patches, write
 from salvage.settings.imputation import Imputation
-from salvage.tables import named_columns
 
 TRUSTED_TYPES = ["salvage.impute.imputer.Imputer", "datetime.timedelta"]
 """What `skops.io.loads` must trust to open a fitted imputer."""
@@ -45,6 +45,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Attributes:
         methods_: The method of each feature.
     """
+
+    stored_as = "imputer"
 
     def __init__(
         self,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from salvage.tables import Flags
+from salvage.core.tables import Flags
 
 Matrix = NDArray[Any]
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from salvage.core.tables import Column, Flags, is_text, observed, with_nulls
+from salvage.core.time import in_microseconds, timeline
 from salvage.errors import InputError, require_columns
 from salvage.impute.patterns import Matrix
-from salvage.tables import Column, Flags, is_text, observed, with_nulls
-from salvage.timeline import in_microseconds, timeline
 
 Columns = Mapping[Hashable, Column]
 MaxGap = int | timedelta | None

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from salvage.core.tables import Flags
 from salvage.impute.blocks import lay_out
 from salvage.impute.cells import Cells, Features
 from salvage.impute.methods import ALONG_TIME, Model, fill, learn, overrule, uses_neighbours
 from salvage.impute.patterns import Matrix
 from salvage.impute.timeline import MaxGap, Neighbours, Timeline
-from salvage.tables import Flags
 
 _HIDDEN_SHARE = 0.1
 _HIDDEN_CELLS = 1_000  # of one column: more would sharpen its error little, and give each row a system of its own

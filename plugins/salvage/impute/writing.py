@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from salvage.core.tables import Column, Flags, is_number, is_text, value_type, without_views
 from salvage.errors import InputError
 from salvage.impute.cells import Cells, Features
 from salvage.impute.patterns import Matrix
 from salvage.impute.timeline import Columns, row_count
-from salvage.tables import Column, Flags, is_number, is_text, value_type, without_views
 
 
 class Patch(NamedTuple):

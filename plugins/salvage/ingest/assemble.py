@@ -10,25 +10,26 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from salvage.ingest import checks, labels, reporting
-from salvage.ingest.bundles import bundle
-from salvage.ingest.cache import Cache, Part
-from salvage.ingest.columns import ticks, time_type
-from salvage.ingest.layout import layout_of
-from salvage.ingest.long import pivot_parts
-from salvage.ingest.merge import merge_overlaps
-from salvage.ingest.parsing import Parsed, Progress, parse_all
-from salvage.ingest.pivot import longest_hold
-from salvage.ingest.refine import OUTSIDE, refine
+from salvage.core.parts import IngestedTable
+from salvage.core.storage import Connections, Location
+from salvage.core.tables import is_text, observed
+from salvage.ingest import checks, reporting
+from salvage.ingest.cache.bundles import bundle
+from salvage.ingest.cache.parsing import Parsed, Progress, parse_all
+from salvage.ingest.cache.parts import Cache, Part
+from salvage.ingest.cache.schema import unite
+from salvage.ingest.discover.fingerprints import survey
 from salvage.ingest.results import Findings, Ingested
-from salvage.ingest.schema import unite
-from salvage.ingest.survey import survey
-from salvage.ingest.window import Window, window_of
-from salvage.parts import IngestedTable
+from salvage.ingest.transform import labels
+from salvage.ingest.transform.columns import ticks, time_type
+from salvage.ingest.transform.long import pivot_parts
+from salvage.ingest.transform.long_columns import layout_of
+from salvage.ingest.transform.merge import merge_overlaps
+from salvage.ingest.transform.pivot import longest_hold
+from salvage.ingest.transform.refine import OUTSIDE, refine
+from salvage.ingest.transform.window import Window, window_of
 from salvage.settings.reading import ColumnRules
 from salvage.settings.source import Source
-from salvage.storage import Connections, Location
-from salvage.tables import is_text, observed
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ from statistics import mode
 
 import pyarrow as pa
 
+from salvage.core.parts import IngestedTable
+from salvage.core.tables import Column, is_number, with_nulls
 from salvage.errors import InputError, require_columns
-from salvage.ingest.parsing import Parsed
+from salvage.ingest.cache.parsing import Parsed
+from salvage.ingest.cache.schema import types_of, unite
 from salvage.ingest.results import Findings, SkippedFile
-from salvage.ingest.schema import types_of, unite
-from salvage.parts import IngestedTable
 from salvage.settings.source import Source
-from salvage.tables import Column, is_number, with_nulls
 
 MOST_GRADES = 10
 

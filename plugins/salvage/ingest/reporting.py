@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from salvage.ingest.cache import Cache, Part
-from salvage.ingest.columns import numbers
-from salvage.ingest.layout import Layout
-from salvage.ingest.parsing import Parsed
+from salvage.ingest.cache.parsing import Parsed
+from salvage.ingest.cache.parts import Cache, Part
+from salvage.ingest.cache.schema import changes, sensor_columns, text_columns
 from salvage.ingest.results import Counts, Findings, IngestedFile, Words, add_counts
-from salvage.ingest.schema import changes, sensor_columns, text_columns
+from salvage.ingest.transform.columns import numbers
+from salvage.ingest.transform.long_columns import Layout
 
 MOST_WORDS = 10
 

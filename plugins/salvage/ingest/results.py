@@ -6,8 +6,8 @@ from typing import Literal, SupportsInt
 
 from pydantic import Field
 
-from salvage.parts import PartList
-from salvage.records import Record
+from salvage.core.parts import PartList
+from salvage.core.records import Record
 
 Change = Literal["appeared", "vanished", "intermittent", "type"]
 Counts = dict[str, dict[str, int]]
@@ -74,6 +74,8 @@ class Findings(Record):
 
 
 class Ingested(Findings):
+    stored_as = "ingested"
+
     table: PartList
 
 

@@ -1,7 +1,7 @@
 """Finds the largest fully observed sub-sets of a mask. It knows no files, and loads numba only when a kernel runs."""
 
 from salvage.maximizer.frontier import Frontier, best_weighted, maximize, search
-from salvage.maximizer.published import Greedy, greedy
+from salvage.maximizer.greedy_order import Greedy, greedy
 from salvage.maximizer.quota import Quota, quotas
 from salvage.maximizer.relevance import information_weights
 from salvage.maximizer.repair import Repair, repairs

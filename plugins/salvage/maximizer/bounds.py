@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from salvage.jit import kernel
+from salvage.core.jit import kernel
 from salvage.maximizer.patterns import Integers
 from salvage.maximizer.problem import ROUNDING, Floats, Problem, overlap
 

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from salvage.jit import helper, kernel_unless_small
-from salvage.mask import Bits
+from salvage.core.jit import helper, kernel_unless_small
+from salvage.core.mask import Bits
 from salvage.maximizer.patterns import Integers
 from salvage.maximizer.problem import (
     ROUNDING,

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from salvage.core.mask import Mask, pack
+from salvage.core.tables import named_columns, observed, plain
 from salvage.errors import InputError, require_columns, unknown_name
-from salvage.mask import Mask, pack
+from salvage.maximizer.greedy_order import greedy_order
 from salvage.maximizer.infeasible import explain
 from salvage.maximizer.local import fill_greedily
 from salvage.maximizer.packing import mask_of
 from salvage.maximizer.patterns import Integers, Patterns
 from salvage.maximizer.problem import Floats
-from salvage.maximizer.published import greedy_order
 from salvage.maximizer.quota import Quota, quotas
 from salvage.maximizer.relevance import information_weights
 from salvage.maximizer.solver import CHAMPION, Solver
 from salvage.maximizer.strategy import improve
 from salvage.maximizer.subset import Subset, is_near_copy
-from salvage.settings.steering import Steering
-from salvage.tables import named_columns, observed, plain
+from salvage.settings.search import SearchSettings
 
 
 class Frontier:
@@ -34,7 +34,7 @@ class Frontier:
     """The published greedy's rows, which know no constraints."""
     greedy_order: list[Any]
 
-    def __init__(self, mask: Mask, steering: Steering, quotas: Sequence[Quota]) -> None:
+    def __init__(self, mask: Mask, steering: SearchSettings, quotas: Sequence[Quota]) -> None:
         self.mask, self.steering, self.quotas = mask, steering, list(quotas)
         self._required = self._positions(steering.require, "require")
         self.excluded = self._positions(steering.exclude, "exclude")
@@ -95,7 +95,7 @@ class Frontier:
                 raise InputError(f"{setting}: {unknown_name('feature', name, known)}")
         return list(dict.fromkeys(known[str(name)] for name in names))
 
-    def _solve(self, steering: Steering, weights: Floats | None) -> Solver:
+    def _solve(self, steering: SearchSettings, weights: Floats | None) -> Solver:
         allowed = np.delete(np.arange(len(self.mask.names)), self.excluded)
         optional = allowed[~np.isin(allowed, self._required)].tolist()
         # The parts of a quota share no row, so their minimums add up; the bounds can use that.
@@ -117,7 +117,7 @@ class Frontier:
             fill_greedily(solver.problem, solver.records)
         return solver
 
-    def _solve_weighted(self, steering: Steering, weights: Mapping[Any, float]) -> Solver | None:
+    def _solve_weighted(self, steering: SearchSettings, weights: Mapping[Any, float]) -> Solver | None:
         by_column = np.ones(len(self.mask.names))
         by_column[self._positions(list(weights), "weights")] = list(weights.values())
         if not (np.isfinite(by_column) & (by_column >= 0)).all():
@@ -133,7 +133,7 @@ class Frontier:
         return Subset(self._names(columns), int(solver.records.rows[record]), solver.bound_of(record), weight)
 
 
-def search(mask: Mask, steering: Steering, quotas: Sequence[Quota] = ()) -> Frontier:
+def search(mask: Mask, steering: SearchSettings, quotas: Sequence[Quota] = ()) -> Frontier:
     """Search a mask whose columns are all features."""
     return Frontier(mask, steering, quotas)
 
@@ -147,13 +147,14 @@ def best_weighted(frontier: Frontier, weights: Mapping[Any, float]) -> Subset | 
 def maximize(table: Any, *, target: Any = None, group: Any = None, time: Any = None, **settings: Any) -> Frontier:
     """Search a pandas, Arrow or Polars table, or a 2-D array.
 
-    `settings` are the keys of `Steering`. The columns named as `target`, `group` and `time` are not features, and rows
-    without a target are set aside. `weights="information"` weighs each feature by what it says about the target.
+    `settings` are the keys of `SearchSettings`. The columns named as `target`, `group` and `time` are not features,
+    and rows without a target are set aside. `weights="information"` weighs each feature by what it says about
+    the target.
     """
     informed = isinstance(settings.get("weights"), str) and settings["weights"] == "information"
     if informed and target is None:
         raise InputError('weights="information" needs a target; name its column with target=')
-    steering = Steering.parse(settings | {"weights": {}} if informed else settings)
+    steering = SearchSettings.parse(settings | {"weights": {}} if informed else settings)
     roles = {role: name for role, name in [("target", target), ("group", group), ("time", time)] if name is not None}
     if not roles:
         mask = mask_of(table)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from salvage.mask import unpack
+from salvage.core.mask import unpack
 from salvage.maximizer.quota import Quota
 from salvage.maximizer.subset import ranked
 

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from salvage.jit import ONE, helper, kernel, popcount
-from salvage.mask import Bits
+from salvage.core.jit import ONE, helper, kernel, popcount
+from salvage.core.mask import Bits
 from salvage.maximizer.patterns import Integers
 from salvage.maximizer.problem import Floats, Problem, Records, copy_state, lowest_bit, offer, overlap, take
 

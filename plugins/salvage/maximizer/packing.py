@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from salvage.jit import kernel
-from salvage.mask import Bits, Mask, pack
-from salvage.tables import named_columns
+from salvage.core.jit import kernel
+from salvage.core.mask import Bits, Mask, pack
+from salvage.core.tables import named_columns
 
 _ONE_FLOAT_TYPE = ({np.dtype(np.float32)}, {np.dtype(np.float64)})
 _BLOCK_CELLS = 1 << 19

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from salvage.mask import Bits, Mask, pack, unpack
+from salvage.core.mask import Bits, Mask, pack, unpack
 from salvage.maximizer.quota import Quota
 
 Integers = NDArray[np.int64]

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from salvage.jit import ONE, helper, kernel_unless_small, popcount
-from salvage.mask import Bits
+from salvage.core.jit import ONE, helper, kernel_unless_small, popcount
+from salvage.core.mask import Bits
 from salvage.maximizer.patterns import Integers, Tallies
 
 Floats = NDArray[np.float64]

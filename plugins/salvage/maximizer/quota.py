@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from salvage.core.tables import Column, with_nulls
+from salvage.core.time import in_microseconds
 from salvage.errors import InputError
-from salvage.settings.steering import Steering
-from salvage.tables import Column, with_nulls
-from salvage.timeline import in_microseconds
+from salvage.settings.search import SearchSettings
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Quota:
 
 
 def quotas(
-    steering: Steering, target: Column | None = None, group: Column | None = None, time: Column | None = None
+    steering: SearchSettings, target: Column | None = None, group: Column | None = None, time: Column | None = None
 ) -> list[Quota]:
     """The quotas that the settings ask for. A row whose class, group or time is missing counts towards none."""
     found = []

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from salvage.jit import ONE, helper, kernel
-from salvage.mask import Bits
+from salvage.core.jit import ONE, helper, kernel
+from salvage.core.mask import Bits
 from salvage.maximizer.patterns import Integers
 from salvage.maximizer.problem import Floats, Problem, lowest_bit
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from salvage.tables import Column, observed, plain
+from salvage.core.tables import Column, observed, plain
 
 SAMPLE_ROWS = 50_000
 _MOST_BINS = 16

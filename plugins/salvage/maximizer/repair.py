@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from salvage.mask import Bits, unpack
+from salvage.core.mask import Bits, unpack
 from salvage.maximizer.frontier import Frontier
 from salvage.maximizer.patterns import Patterns, take_rows
 from salvage.maximizer.subset import Subset

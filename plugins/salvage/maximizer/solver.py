@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from salvage.mask import Bits, unpack
+from salvage.core.mask import Bits, unpack
 from salvage.maximizer.bounds import by_costliest_item
 from salvage.maximizer.patterns import Integers, Patterns
 from salvage.maximizer.problem import Floats, Problem, Records, offer
 from salvage.maximizer.subset import is_near_copy, ranked
-from salvage.settings.steering import Steering
+from salvage.settings.search import SearchSettings
 
 CHAMPION = -1
 _WEIGHT_GOALS = 512
@@ -29,7 +29,7 @@ class Solver:
     def __init__(
         self,
         patterns: Patterns,
-        steering: Steering,
+        steering: SearchSettings,
         required: list[int],
         optional: list[int],
         weights: Floats | None = None,

@@ -5,7 +5,7 @@ Work is counted, never timed, and chance is seeded, so the same input always get
 
 import numpy as np
 
-from salvage.jit import LITTLE_WORK
+from salvage.core.jit import LITTLE_WORK
 from salvage.maximizer.bounds import by_loads, by_pairs
 from salvage.maximizer.branch import Claim, Tree, branch
 from salvage.maximizer.local import DRAWS, Walker, fill_greedily, wander

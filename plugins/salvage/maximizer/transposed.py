@@ -8,11 +8,11 @@ from typing import Self
 
 import numpy as np
 
-from salvage.mask import Bits, Mask, pack, unpack
+from salvage.core.mask import Bits, Mask, pack, unpack
 from salvage.maximizer.patterns import Integers, Patterns, take_rows
 from salvage.maximizer.problem import Floats
 from salvage.maximizer.solver import CHAMPION, Solver, weight_goals
-from salvage.settings.steering import Steering
+from salvage.settings.search import SearchSettings
 
 _MOST_CELLS = 10**8
 
@@ -43,7 +43,7 @@ class Transposed:
         """Asks of each open record how many columns one more row can have."""
         beaten = self.upright.records.rows[self.upright.open_goals()] + 1
         reach = np.union1d(beaten, np.ceil(weight_goals(self.sizes))).astype(float)
-        return Solver(self.patterns, Steering(), [], list(range(len(self.sizes))), self.sizes, reach)
+        return Solver(self.patterns, SearchSettings(), [], list(range(len(self.sizes))), self.sizes, reach)
 
     def learn(self, answer: Solver) -> None:
         upright, widths = self.upright, answer.records.rows[:CHAMPION]

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from datetime import timedelta
 
 from salvage.guard.results import GuardResult
+from salvage.pipeline.run import Run
 from salvage.profile.outages import Outage
 from salvage.profile.summary import Block, Profile
-from salvage.run import Run
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import Manifest, PlannedSubset
 from salvage.store.plan import Written

@@ -2,18 +2,18 @@
 
 from typing import Any
 
+from salvage.core.mask import Mask
+from salvage.core.records import Record, StoredFile
+from salvage.core.storage import Location, digest
 from salvage.guard import changes
 from salvage.guard.evidence import Evidence, read_back
 from salvage.guard.results import Check, GuardResult
 from salvage.guard.suite import Scope, Suite
-from salvage.mask import Mask
 from salvage.pipeline.materializing import file_columns
 from salvage.pipeline.progress import report_progress
+from salvage.pipeline.run import Run
 from salvage.profile.suspects import Suspects
-from salvage.records import Record, StoredFile
-from salvage.run import Run
 from salvage.settings.base import duration_text
-from salvage.storage import Location, digest
 from salvage.store.manifest import Subset
 from salvage.store.plan import Written
 from salvage.store.publishing import faults

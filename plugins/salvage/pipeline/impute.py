@@ -6,23 +6,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from salvage.core.parts import IngestedTable
+from salvage.core.records import StoredFile
+from salvage.core.rows import taken, windows
+from salvage.core.storage import Connections, Location, token
+from salvage.core.tables import Flags, named_columns, observed_flags
 from salvage.dataset import Dataset
 from salvage.errors import InputError
 from salvage.impute import CONTEXT_ROWS, Imputer
 from salvage.ingest import ingest
-from salvage.model import storing
-from salvage.model.features import is_usable
-from salvage.model.filling import fill, fit_imputer, flagged_names, validate_imputer
-from salvage.model.records import ImputerFit
-from salvage.model.rows import taken, windows
-from salvage.model.split import flags_of
-from salvage.parts import IngestedTable
-from salvage.records import StoredFile
-from salvage.storage import Connections, Location, token
 from salvage.store.manifest import Versioned
 from salvage.store.publishing import require_intact
 from salvage.store.subsets import CONFIDENCE, ROW, stored
-from salvage.tables import Flags, named_columns
+from salvage.store.training_records import ImputerFit
+from salvage.training import model_files
+from salvage.training.features import is_usable
+from salvage.training.filling import fill, fit_imputer, flagged_names, validate_imputer
 
 FILLED = "_filled"
 _VALIDATION_SHARE = 0.2
@@ -55,15 +54,15 @@ def impute(dataset: Dataset, root: Location, connections: Connections, fitted: s
     if fitted:
         kept = Imputed.load(root / f"imputed/{fitted}/imputed.json").imputer
         require_intact(root, [kept])
-        imputer = trial = storing.load(root / kept.path)
+        imputer = trial = model_files.load(root / kept.path)
     else:
         unseen[: table.rows - int(table.rows * _VALIDATION_SHARE)] = False
         imputer, trial = (
             _fit(dataset, table, features, np.ones(table.rows, bool)),
             _fit(dataset, table, features, ~unseen),
         )
-        (folder / "imputer.skops").replace(storing.dump(imputer))
-        kept = stored(root, folder / "imputer.skops", table.rows)
+        (folder / "imputer.zip").replace(model_files.dump(imputer))
+        kept = stored(root, folder / "imputer.zip", table.rows)
     fit = validate_imputer(trial, table, unseen)
     filled_cells = _write(imputer, table, folder / "filled.parquet")
     result = Imputed(
@@ -81,7 +80,7 @@ def _fit(dataset: Dataset, table: IngestedTable, features: list[str], rows: Flag
     usable = [name for name in features if is_usable(table.schema.field(name).type)]
     empty = set(usable)
     for _, batch in taken(table, usable, rows):
-        if not (empty := {name for name in empty if not flags_of(batch[name]).any()}):
+        if not (empty := {name for name in empty if not observed_flags(batch[name]).any()}):
             break
     if not (names := [name for name in usable if name not in empty]):
         raise InputError(f"{dataset.title} has no number, boolean or text feature with a value to learn from")
@@ -94,7 +93,9 @@ def _write(imputer: Imputer, table: IngestedTable, file: Location) -> int:
     with ExitStack() as stack:
         for rows, window in windows(table, table.schema.names, np.ones(table.rows, bool), CONTEXT_ROWS):
             columns, own = named_columns(window), rows >= 0
-            gaps = np.column_stack([~flags_of(columns[n]) if n in columns else np.ones_like(own) for n in names])[own]
+            gaps = np.column_stack([~observed_flags(columns[n]) if n in columns else np.ones_like(own) for n in names])[
+                own
+            ]
             complete = fill(imputer, columns)
             filled = pa.table(columns | {name: complete[name] for name in names}).filter(own)
             filled = filled.append_column(ROW, [rows[own]]).append_column(FILLED, flagged_names(gaps, pa.array(names)))

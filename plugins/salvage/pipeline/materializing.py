@@ -1,9 +1,9 @@
 """The materialize stage."""
 
+from salvage.core.records import Record, StoredFile
+from salvage.core.storage import Location, token
 from salvage.pipeline.progress import report_progress
-from salvage.records import Record, StoredFile
-from salvage.run import Run
-from salvage.storage import Location, token
+from salvage.pipeline.run import Run
 from salvage.store.manifest import PlannedSubset, Subset
 from salvage.store.plan import Written
 from salvage.store.subsets import Cut, write_cuts

@@ -9,17 +9,18 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from salvage import maximizer
+from salvage.core.mask import Mask, pack, unpack
+from salvage.core.storage import token
+from salvage.core.tables import Column
+from salvage.core.target import Task, task_of
 from salvage.errors import InputError, require_columns
-from salvage.mask import Mask, pack, unpack
-from salvage.model.split import Task, hold_out, task_of
-from salvage.run import Run
-from salvage.settings.steering import Steering
-from salvage.storage import token
+from salvage.pipeline.run import Run
+from salvage.settings.search import SearchSettings
 from salvage.store.manifest import HeldOut, PlannedSubset
 from salvage.store.plan import Plan, Repair
 from salvage.store.subsets import ROW, write_table
 from salvage.store.tables import save_mask
-from salvage.tables import Column
+from salvage.training.split import hold_out
 
 
 @dataclass(frozen=True)
@@ -102,8 +103,8 @@ def _target(run: Run) -> _Target:
 
 def _search(run: Run, mask: Mask, target: _Target) -> maximizer.Frontier:
     dataset, searched = run.dataset, set(mask.names)
-    steering = Steering.parse(
-        dataset.model_dump(include=set(Steering.model_fields))
+    steering = SearchSettings.parse(
+        dataset.model_dump(include=set(SearchSettings.model_fields))
         | {
             "exclude": [],
             "require": [name for name in dataset.require if name not in dataset.role_columns],

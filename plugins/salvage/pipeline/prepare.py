@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from salvage import __version__
+from salvage.core.storage import Connections
 from salvage.errors import InputError, require_columns
 from salvage.guard.results import GuardResult
 from salvage.guard.suite import load_suite
@@ -14,8 +15,7 @@ from salvage.pipeline.planning import maximize
 from salvage.pipeline.profiling import profile
 from salvage.pipeline.progress import report_progress
 from salvage.pipeline.retention import prune
-from salvage.run import Previous, Run
-from salvage.storage import Connections
+from salvage.pipeline.run import Previous, Run
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import Manifest, SourceSummary
 from salvage.store.plan import Written
@@ -41,7 +41,7 @@ def ingest(attempt: Attempt, connections: Connections, settled_only: bool = Fals
 
 
 def draw(run: Run) -> None:
-    from salvage.report import save_figures
+    from salvage.pipeline.figures import save_figures
 
     save_figures(run)
 

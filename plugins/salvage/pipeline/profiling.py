@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from salvage.mask import Mask
+from salvage.core.mask import Mask
 from salvage.pipeline.progress import report_progress
+from salvage.pipeline.run import Run
 from salvage.profile.scan import Scan, Values, scan
 from salvage.profile.summary import summarize
 from salvage.profile.suspects import find_suspects
-from salvage.run import Run
 from salvage.store.tables import load_mask, load_table, save_mask, save_table
 
 

@@ -2,14 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 
+from salvage.core.storage import Location
 from salvage.ingest import Ingested, prune_parts
-from salvage.model.records import Decision, TrainingRequest
-from salvage.model.registry import protected_runs
-from salvage.run import Previous, Run
-from salvage.storage import Location
+from salvage.pipeline.run import Previous, Run
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import Manifest
 from salvage.store.publishing import Outcome, published_runs
+from salvage.store.registry import protected_runs
+from salvage.store.training_records import Decision, TrainingRequest
 
 GRACE = timedelta(days=1)
 """An unfinished attempt that is younger than this may still be running, however short the retention."""

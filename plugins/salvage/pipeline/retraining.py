@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from salvage.core.storage import Location, digest
+from salvage.pipeline.run import Run
 from salvage.profile.outages import as_numbers
-from salvage.run import Run
-from salvage.storage import Location, digest
 from salvage.store.manifest import Manifest, Versioned
 
 

@@ -12,25 +12,29 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from threadpoolctl import threadpool_limits
 
+from salvage.core.keys import Keys, identity_columns, is_among, row_keys
+from salvage.core.parts import IngestedTable
+from salvage.core.rows import gather, window_rows
+from salvage.core.storage import Connections, token
 from salvage.dataset import Dataset
 from salvage.guard.evidence import Evidence
 from salvage.guard.results import GuardResult
 from salvage.guard.suite import Suite, load_suite
 from salvage.ingest import ingest
-from salvage.model import batches, describe, registry
-from salvage.model.records import Batch, ModelCard, Scores, ScoringPlan, Skipped, require_a_feature
-from salvage.model.rows import Keys, gather, identity_columns, is_among, load_keys, row_keys, window_rows
-from salvage.parts import IngestedTable
+from salvage.pipeline import describe_scoring
 from salvage.pipeline.progress import report_progress
-from salvage.storage import Connections, token
-from salvage.store.attempt import Attempt
+from salvage.store import registry, score_log
+from salvage.store.attempt import Attempt, Skipped
+from salvage.store.keys import load_keys
 from salvage.store.publishing import require_intact
+from salvage.store.scoring_records import Batch, Scores, ScoringPlan
 from salvage.store.subsets import ROW, stored
 from salvage.store.tables import load_table, save_table
+from salvage.store.training_records import ModelCard, require_a_feature
 from salvage.wording import some
 
 if TYPE_CHECKING:
-    from salvage.model.trained import Model
+    from salvage.scoring.model import Model
 
 TRAINED_ON = "trained_on"
 
@@ -105,7 +109,7 @@ def guard(attempt: Attempt) -> None:
 
 def publish(attempt: Attempt) -> Batch | Skipped:
     """Add the batch, after any stage that has not run. If another run was first, score only the rows that it left."""
-    root, ledger = attempt.root, batches.ledger(attempt.root)
+    root, ledger = attempt.root, score_log.ledger(attempt.root)
     while not (ending := _ending(attempt)):
         scoring = attempt.load(ScoringPlan)
         if ledger.last() > scoring.after:
@@ -117,10 +121,10 @@ def publish(attempt: Attempt) -> Batch | Skipped:
         elif not attempt.is_done("guard scores"):
             guard(attempt)
         else:
-            with attempt.stage("publish"), batches.unless_overtaken(root, scoring.after):
+            with attempt.stage("publish"), score_log.unless_overtaken(root, scoring.after):
                 ledger.add(scoring.after + 1, _keep_files(attempt, scoring))
     attempt.save(ending)
-    batches.trim_watermark(root)
+    score_log.trim_watermark(root)
     (attempt.folder / "work").remove()
     return ending
 
@@ -128,13 +132,13 @@ def publish(attempt: Attempt) -> Batch | Skipped:
 def summary(attempt: Attempt) -> list[str]:
     result = attempt.find(GuardResult, "scores")
     warnings = [f"  Warning: {check}" for check in result.warnings] if result else []
-    return [*describe.scored(attempt.find(Batch) or attempt.load(Scores)), *warnings]
+    return [*describe_scoring.scored(attempt.find(Batch) or attempt.load(Scores)), *warnings]
 
 
 def _ending(attempt: Attempt) -> Batch | Skipped | None:
     if skipped := attempt.find(Skipped):
         return skipped
-    later = batches.ledger(attempt.root).entries(attempt.load(ScoringPlan).after)
+    later = score_log.ledger(attempt.root).entries(attempt.load(ScoringPlan).after)
     return next((batch for batch in later if batch.attempt == attempt.id), None)
 
 
@@ -144,7 +148,7 @@ def _card(attempt: Attempt, scoring: ScoringPlan) -> ModelCard:
 
 def _find_new_rows(attempt: Attempt, table: IngestedTable, card: ModelCard) -> ScoringPlan | Skipped:
     root, keys = attempt.root, row_keys(table, attempt.dataset)
-    after, scored = batches.scored_keys(root)
+    after, scored = score_log.scored_keys(root)
     is_new = ~is_among(keys, scored)
     if not is_new.any():
         return attempt.save(Skipped(reason=f"no row is new: all {table.rows:,} have been scored"))
@@ -176,11 +180,13 @@ def _trained_on(attempt: Attempt, table: IngestedTable, card: ModelCard, keys: K
 
 
 def _score(attempt: Attempt, scoring: ScoringPlan, shard: int) -> Scores:
+    from salvage.scoring.model import open_model  # a run with no new row need not load scikit-learn
+
     table, (start, stop) = IngestedTable(attempt.root, scoring.table), scoring.shards[shard]
     new = load_table(attempt.folder / "work/new.arrow")
     new = new[slice(*np.searchsorted(new[ROW].to_numpy(), [start, stop]))]
     file, shares, writer = attempt.folder / f"work/{shard:05}-{token()}.parquet", [], None
-    model = registry.open_model(attempt.root, _card(attempt, scoring))
+    model = open_model(attempt.root, _card(attempt, scoring))
     with ExitStack() as stack, threadpool_limits(1):  # as in training, tasks run side by side
         for scores in _scored(model, attempt.dataset, table, new):
             writer = writer or stack.enter_context(pq.ParquetWriter(file.path, scores.schema, filesystem=file.fs))
@@ -195,7 +201,7 @@ def _scored(model: "Model", dataset: Dataset, table: IngestedTable, new: pa.Tabl
     names, done, wanted = identity_columns(dataset), 0, np.zeros(table.rows, bool)
     wanted[new[ROW].to_numpy()] = True
     roles = gather(table, names, wanted) if names else pa.table({})
-    for rows, answers in model.answer_rows(table, wanted, []):
+    for rows, answers in model.fitted.answer_rows(table, wanted, []):
         scores = model.describe(answers, dataset.scoring.floor).add_column(0, ROW, [rows])
         scores = scores.append_column(TRAINED_ON, new[TRAINED_ON].slice(done, len(rows)))
         for name in reversed(names):
@@ -242,5 +248,5 @@ def _keep_files(attempt: Attempt, scoring: ScoringPlan) -> Batch:
         model=scoring.model,
         published=datetime.now(UTC),
         floor=attempt.dataset.scoring.floor,
-        watermark=batches.raise_watermark(root, scoring.after, keys),
+        watermark=score_log.raise_watermark(root, scoring.after, keys),
     )

@@ -3,14 +3,14 @@
 from itertools import accumulate, groupby
 from operator import itemgetter
 
+from salvage.core.parts import MAX_SHARDS
+from salvage.core.storage import Connections, Location
 from salvage.dataset import Dataset
 from salvage.ingest import unparsed
-from salvage.parts import MAX_SHARDS
 from salvage.pipeline.guarding import read_back_shard
 from salvage.pipeline.materializing import write_shard
 from salvage.pipeline.profiling import scan_shard
-from salvage.run import Run
-from salvage.storage import Connections, Location
+from salvage.pipeline.run import Run
 from salvage.store.attempt import Attempt
 
 _JOBS = {"scan": scan_shard, "write": write_shard, "read_back": read_back_shard}

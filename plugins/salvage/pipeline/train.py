@@ -7,30 +7,24 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from salvage import __version__
+from salvage.core.storage import Location, token
+from salvage.core.tables import is_text
 from salvage.dataset import Dataset
 from salvage.errors import InputError
-from salvage.model import candidates, comparison, describe, registry, storing
-from salvage.model.candidates import Fitted
-from salvage.model.filling import validate_imputer
-from salvage.model.material import Material, prepare
-from salvage.model.metrics import Trial
-from salvage.model.records import (
-    Decision,
-    ImputerFit,
-    Leaderboard,
-    ModelCard,
-    Skipped,
-    TrainingPlan,
-    TrainingRequest,
-)
-from salvage.model.rows import save_keys
+from salvage.pipeline import describe_training
 from salvage.pipeline.progress import report_progress
-from salvage.storage import Location, token
-from salvage.store.attempt import Attempt, Request
+from salvage.store import registry
+from salvage.store.attempt import Attempt, Request, Skipped
+from salvage.store.keys import save_keys
 from salvage.store.manifest import Manifest
 from salvage.store.publishing import require_intact
 from salvage.store.subsets import stored
-from salvage.tables import is_text
+from salvage.store.training_records import Decision, ImputerFit, Leaderboard, ModelCard, TrainingPlan, TrainingRequest
+from salvage.training import candidates, model_files, promotion
+from salvage.training.candidates import Fitted
+from salvage.training.data import TrainingData, prepare
+from salvage.training.filling import validate_imputer
+from salvage.training.metrics import Trial
 
 # Tasks run side by side, and the threads of OpenMP and BLAS spin while they wait for a core.
 _one_thread = threadpool_limits.wrap(limits=1)
@@ -86,7 +80,7 @@ def compare(attempt: Attempt) -> Decision:
     with attempt.stage("compare"):
         metric, target, blocks = material.fitted("metric"), material.array("held_target"), material.array("held_blocks")
         answers = {entry.name: material.array(entry.name) for entry in entries if entry.members}
-        board = comparison.rank(entries, answers, *(Trial(metric, target, blocks, blocks % 2 == n) for n in (0, 1)))
+        board = promotion.rank(entries, answers, *(Trial(metric, target, blocks, blocks % 2 == n) for n in (0, 1)))
         if board.chosen is None:
             attempt.save(board)
             return keep_current(attempt, board.reason)
@@ -98,7 +92,11 @@ def compare(attempt: Attempt) -> Decision:
 def summary(attempt: Attempt) -> list[str]:
     """What `compare` found."""
     board, fit, decision = attempt.load(Leaderboard), attempt.load(ImputerFit), attempt.load(Decision)
-    return [*describe.leaderboard(board), *describe.imputation(fit), *describe.decided(decision, attempt.id)]
+    return [
+        *describe_training.leaderboard(board),
+        *describe_training.imputation(fit),
+        *describe_training.decided(decision, attempt.id),
+    ]
 
 
 def awaits_approval(attempt: Attempt) -> bool:
@@ -136,8 +134,8 @@ def keep_current(attempt: Attempt, reason: str) -> Decision:
     return _ending(attempt) or _end(attempt, proposal.model_copy(update={"outcome": "kept", "reason": reason}))
 
 
-def _material(attempt: Attempt) -> Material:
-    return Material(attempt, Manifest.of_run(attempt.root, attempt.load(TrainingRequest).run))
+def _material(attempt: Attempt) -> TrainingData:
+    return TrainingData(attempt, Manifest.of_run(attempt.root, attempt.load(TrainingRequest).run))
 
 
 def _ending(attempt: Attempt) -> Decision | None:
@@ -151,20 +149,20 @@ def _end(attempt: Attempt, decision: Decision) -> Decision:
     return decision
 
 
-def _fit(material: Material, name: str) -> Fitted:
+def _fit(material: TrainingData, name: str) -> Fitted:
     candidate = next(candidate for candidate in material.plan.candidates if candidate.name == name)
     return material.attempt.save(candidates.fit(material, candidate), name)
 
 
-def _store(material: Material, board: Leaderboard, chosen: str, fit: ImputerFit) -> None:
+def _store(material: TrainingData, board: Leaderboard, chosen: str, fit: ImputerFit) -> None:
     attempt, manifest, dataset = material.attempt, material.manifest, material.attempt.dataset
-    model = comparison.assemble(material, chosen, fit)
+    model = promotion.assemble(material, chosen, fit)
     target, answers = material.array("held_target"), material.array(chosen)
     missing = np.isnan(material.array("held_raw"))[:, material.encoder.positions(model.features)]
     board.by_confidence, board.by_weighted_confidence = (
-        comparison.bands(confidence, target, answers, model.metric) for confidence in model.confidences(missing)
+        promotion.bands(confidence, target, answers, model.metric) for confidence in model.confidences(missing)
     )
-    (file := material.folder / f"model-{token()}.skops").replace(storing.dump(model))
+    (file := material.folder / f"model-{token()}.zip").replace(model_files.dump(model))
     prepared = Attempt(attempt.root, manifest.attempt)
     request = prepared.find(Request)  # a run may have been restored without its attempt
     until = dataset.until or (request and request.backfill_end) or prepared.started
@@ -189,12 +187,12 @@ def _store(material: Material, board: Leaderboard, chosen: str, fit: ImputerFit)
     attempt.save(card)
 
 
-def _challenge(material: Material, number: int) -> Decision:
+def _challenge(material: TrainingData, number: int) -> Decision:
     attempt = material.attempt
     if attempt.load(TrainingRequest).force and number:
         current = registry.ledger(attempt.root).read(number).model
         return Decision(outcome="proposed", reason="it was forced", current=current)
     try:
-        return comparison.challenge(material, attempt.load(ModelCard), registry.in_service(attempt.root, number))
+        return promotion.challenge(material, attempt.load(ModelCard), registry.in_service(attempt.root, number))
     except InputError as error:
         raise InputError(f"cannot compare with the model in service: {error}; or train with force") from None

@@ -1,8 +1,8 @@
 """Checking a whole output folder."""
 
+from salvage.core.storage import Location
 from salvage.errors import InputError
-from salvage.model import batches, registry
-from salvage.storage import Location
+from salvage.store import registry, score_log
 from salvage.store.manifest import Manifest
 from salvage.store.publishing import faults, published_runs
 
@@ -14,11 +14,11 @@ def verify_output(root: Location) -> tuple[int, list[str]]:
     if not runs and mirror is None:
         raise InputError(f"{root} holds no published run")
     files = {(file.path, file.checksum): file for run in [*runs, *filter(None, [mirror])] for file in run.files}
-    scores = batches.stored_files(root)
+    scores = score_log.stored_files(root)
     files |= {(file.path, file.checksum): file for file in registry.stored_files(root) + scores}
     if found := faults(root, files.values()):
         # A batch that was published meanwhile removes the files of the watermark that it replaces.
-        replaced = {file.path for file in scores} - {file.path for file in batches.stored_files(root)}
+        replaced = {file.path for file in scores} - {file.path for file in score_log.stored_files(root)}
         found = [fault for fault in found if not fault.startswith(tuple(replaced))]
     if mirror and mirror not in runs:
         found.append(f"runs/{mirror.key}/manifest.json is missing, or differs from manifest.json")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
 
+from salvage.core.storage import Connections, Location, digest
 from salvage.dataset import Dataset
 from salvage.ingest import Ingested, look
-from salvage.storage import Connections, Location, digest
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import Versioned
 

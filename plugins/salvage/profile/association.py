@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from salvage.tables import Column, Flags, is_number, is_text, observed, value_type
+from salvage.core.tables import Column, Flags, is_number, is_text, observed, value_type
 
 ALPHA = 0.05
 """The chance of any false alarm in one result, over all of its tests."""

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from salvage.core.records import Record
+from salvage.core.tables import Column, Flags
 from salvage.profile.association import ALPHA, Role, Screen, Variable, screen, spread_evenly, variables
-from salvage.records import Record
-from salvage.tables import Column, Flags
 from salvage.wording import percent
 
 MEANINGFUL = 0.1

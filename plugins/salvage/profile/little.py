@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from salvage.core.records import Record
+from salvage.core.tables import Flags
 from salvage.profile.association import Floats, Variable
-from salvage.records import Record
-from salvage.tables import Flags
 
 MOST_COLUMNS = 60
 _ROWS_PER_COLUMN = 5

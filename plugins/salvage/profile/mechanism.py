@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from salvage.core.records import Record
+from salvage.core.tables import Column, Flags, observed
 from salvage.profile.association import ALPHA, FEWEST_ROWS, Role, Screen, Variable, screen, spread_evenly, variables
 from salvage.profile.little import LittleTest, little_test
-from salvage.records import Record
-from salvage.tables import Column, Flags, observed
 from salvage.wording import percent
 
 LISTED = 10

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from salvage.mask import Bits, count, pack, unpack
-from salvage.records import Record
-from salvage.tables import Column
-from salvage.timeline import in_microseconds
+from salvage.core.mask import Bits, count, pack, unpack
+from salvage.core.records import Record
+from salvage.core.tables import Column
+from salvage.core.time import in_microseconds
 
 Rows = NDArray[np.int64]
 

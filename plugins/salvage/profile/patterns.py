@@ -5,9 +5,9 @@ from collections import defaultdict
 import numpy as np
 import xxhash
 
-from salvage.mask import Bits, Mask, count, pack
+from salvage.core.mask import Bits, Mask, count, pack
+from salvage.core.records import Record
 from salvage.profile.outages import gap_runs
-from salvage.records import Record
 
 ALIKE = 0.8
 """Two columns go together when they share this much of the rows where either is missing, and of the others."""

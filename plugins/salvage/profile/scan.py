@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import Field
 
-from salvage.mask import Mask
-from salvage.parts import IngestedTable, Span
-from salvage.records import Record
-from salvage.tables import named_columns, observed
+from salvage.core.mask import Mask
+from salvage.core.parts import IngestedTable, Span
+from salvage.core.records import Record
+from salvage.core.tables import named_columns, observed
 
 SAMPLE_CELLS = 5_000_000
 

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from salvage.mask import Mask
+from salvage.core.mask import Mask
+from salvage.core.records import Record
 from salvage.profile.outages import Outage, TimeAxis
 from salvage.profile.patterns import Group, Pattern, commonest_patterns, groups, twins
 from salvage.profile.scan import Values
-from salvage.records import Record
 
 LISTED = 20
 
@@ -36,6 +36,8 @@ class Block(Record):
 
 class Profile(Record):
     """`columns`, `missing_cells` and `by_column` cover all columns, and the others the features."""
+
+    stored_as = "profile"
 
     rows: int
     columns: int

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
-from salvage.mask import count, pack, unpack
+from salvage.core.mask import count, pack, unpack
+from salvage.core.records import Record
+from salvage.core.tables import Flags, is_number
 from salvage.profile.association import Floats, numbers
 from salvage.profile.scan import Values
-from salvage.records import Record
-from salvage.tables import Flags, is_number
 from salvage.wording import percent
 
 LISTED = 20
@@ -46,6 +46,8 @@ class Flatline(Suspect):
 
 
 class Suspects(Record):
+    stored_as = "suspects"
+
     sentinels: list[Sentinel]
     flatlines: list[Flatline]
 

@@ -4,26 +4,18 @@ import json
 from collections import Counter, defaultdict
 from typing import Any
 
+from salvage.core import display
 from salvage.guard.results import Check, GuardResult
 from salvage.ingest import Ingested
-from salvage.model.records import (
-    Batch,
-    Decision,
-    ImputerFit,
-    Leaderboard,
-    ModelCard,
-    Scores,
-    ScoringPlan,
-    TrainingPlan,
-)
+from salvage.pipeline.figures import current_plan, figures_of
+from salvage.pipeline.run import Run
+from salvage.profile.gap_map import squeeze
 from salvage.profile.outages import Outage
 from salvage.profile.summary import ColumnProfile, Profile
-from salvage.report import formats
-from salvage.report.figures import current_plan, figures_of
-from salvage.report.gap_map import squeeze
-from salvage.run import Run
 from salvage.store.attempt import Attempt
 from salvage.store.plan import Plan, Written
+from salvage.store.scoring_records import Batch, Scores, ScoringPlan
+from salvage.store.training_records import Decision, ImputerFit, Leaderboard, ModelCard, TrainingPlan
 from salvage.wording import counted, percent
 
 
@@ -73,7 +65,7 @@ def score(attempt: Attempt) -> dict[str, Any]:
 
 
 def outage_length(outage: Outage) -> str:
-    return counted(outage.rows, "row") if outage.seconds is None else formats.duration(outage.seconds)
+    return counted(outage.rows, "row") if outage.seconds is None else display.duration(outage.seconds)
 
 
 def _reading(attempt: Attempt) -> dict[str, Any]:
@@ -141,4 +133,4 @@ def _script_data(profile: Profile, plan: Plan | None) -> str:
 
 def _range(column: ColumnProfile) -> str:
     ends = dict.fromkeys(end for end in (column.low, column.high) if end is not None)
-    return " to ".join(map(formats.number, ends))
+    return " to ".join(map(display.number, ends))

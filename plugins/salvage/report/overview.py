@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from salvage.report import formats
+from salvage.core import display
 from salvage.report.page import render
-from salvage.report.standing import Standing
+from salvage.report.status import Standing
 from salvage.wording import percent
 
 
@@ -71,9 +71,9 @@ def _trends(runs: list[Listed]) -> list[Trend]:
 
     trends = [
         Trend("Missing share", values("missing_share"), percent),
-        Trend("Salvaged cells", values("cells"), formats.number),
+        Trend("Salvaged cells", values("cells"), display.number),
         Trend("Confidence, sub-set 1", values("confidence"), "{:.1f}".format),
-        Trend(f"Model score ({metric})" if metric else "Model score", values("score"), formats.number),
+        Trend(f"Model score ({metric})" if metric else "Model score", values("score"), display.number),
         Trend("Confidence, scores", values("score_confidence"), "{:.1f}".format),
     ]
     return [trend for trend in trends if trend.values]

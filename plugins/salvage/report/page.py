@@ -10,12 +10,12 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from salvage import __version__
+from salvage.core import display
+from salvage.core.storage import Location
 from salvage.errors import SalvageError
-from salvage.model.records import Skipped
-from salvage.report import charts, contents, formats
-from salvage.report.standing import publisher, standing_of
-from salvage.storage import Location
-from salvage.store.attempt import Attempt
+from salvage.report import charts, contents
+from salvage.report.status import publisher, standing_of
+from salvage.store.attempt import Attempt, Skipped
 from salvage.wording import counted, percent, some
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -67,8 +67,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = [counted, formats.duration, formats.moment, formats.number, percent, formats.sentence]
-    environment.filters |= {each.__name__: each for each in [*filters, formats.short, contents.outage_length, some]}
+    filters = [counted, display.duration, display.moment, display.number, percent, display.sentence]
+    environment.filters |= {each.__name__: each for each in [*filters, display.short, contents.outage_length, some]}
     script, style = (_joined(ending) for ending in ("js", "css"))
     environment.globals |= {
         "version": __version__,

@@ -1,12 +1,11 @@
-"""How models are trained and how rows are scored."""
+"""How models are trained."""
 
 from datetime import timedelta
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from salvage.settings.base import Duration, Settings, Share
-from salvage.settings.source import Feed
+from salvage.settings.base import Duration, Settings
 
 
 class Training(Settings):
@@ -31,19 +30,4 @@ class Training(Settings):
     def _parameters_have_an_estimator(self) -> Self:
         if self.parameters and not self.estimator:
             raise ValueError("parameters need estimator, the name of the class that takes them")
-        return self
-
-
-class Scoring(Settings):
-    source: str | None = Field(default=None, min_length=1)
-    """Where the rows to score are, if not in the Dataset's source."""
-    floor: float = Field(default=50, ge=0, le=100)
-    """Rows of lower confidence are flagged for review."""
-    min_mean_confidence: float | None = Field(default=None, ge=0, le=100)
-    max_review_share: Share | None = None
-
-    @model_validator(mode="after")
-    def _source_holds_no_secret(self) -> Self:
-        if self.source:
-            Feed(source=self.source)
         return self

@@ -11,10 +11,10 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, Literal, Self, TypeVar
 
+from salvage.core.records import Record
+from salvage.core.storage import Location, token
 from salvage.dataset import Dataset
 from salvage.errors import InputError, SalvageError
-from salvage.records import Record
-from salvage.storage import Location, token
 
 R = TypeVar("R", bound=Record)
 Kind = Literal["prepare", "train", "score"]
@@ -23,6 +23,8 @@ _TIME = "%Y%m%dT%H%M%S%f"
 
 class Request(Record):
     """What an attempt was asked to do."""
+
+    stored_as = "request"
 
     settings: dict[str, Any]
     origin: dict[str, str]
@@ -39,6 +41,8 @@ class StageStatus(Record):
 
 
 class Progress(Record):
+    stored_as = "progress"
+
     stages: list[StageStatus]
     """In the order they ran. A stage that was killed stays `running`."""
 
@@ -115,8 +119,8 @@ class Attempt:
         return kind.find(self._file(kind, label))
 
     def _file(self, kind: type[Record], label: str) -> Location:
-        words = [*re.findall(r"[A-Z][a-z]*", kind.__name__), label]
-        return self.folder / f"{'-'.join(filter(None, words)).lower()}.json"
+        name = f"{kind.stored_as}-{label}" if label else kind.stored_as
+        return self.folder / f"{name.lower()}.json"
 
     @property
     def stages(self) -> list[StageStatus]:
@@ -150,3 +154,9 @@ class Attempt:
 
 def _kind_of(error: Exception) -> str:
     return os.strerror(error.errno) if isinstance(error, OSError) and error.errno else type(error).__name__
+
+
+class Skipped(Record):
+    stored_as = "skipped"
+
+    reason: str

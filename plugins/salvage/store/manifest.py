@@ -5,12 +5,12 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from salvage.core.parts import PartList
+from salvage.core.records import Record, StoredFile
+from salvage.core.storage import Location
 from salvage.errors import InputError
-from salvage.parts import PartList
-from salvage.records import Record, StoredFile
-from salvage.storage import Location
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Versioned(Record):

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from salvage.records import Record
+from salvage.core.records import Record
 from salvage.store.manifest import HeldOut, PlannedSubset, Subset
 
 
@@ -15,6 +15,8 @@ class Repair(Record):
 
 
 class Plan(Record):
+    stored_as = "plan"
+
     token: str
     """New with every search, so that files written for one plan are never taken for another's."""
     features: list[str]
@@ -34,4 +36,6 @@ class Plan(Record):
 
 
 class Written(Record):
+    stored_as = "written"
+
     subsets: list[Subset]

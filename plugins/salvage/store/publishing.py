@@ -3,15 +3,17 @@
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from salvage.core.records import Record, StoredFile
+from salvage.core.storage import Location
 from salvage.errors import InputError
-from salvage.records import Record, StoredFile
-from salvage.storage import Location
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import Manifest
 
 
 class Outcome(Record):
     """The published run that an attempt ended in: its own, or an earlier one of the same data and settings."""
+
+    stored_as = "outcome"
 
     key: str
     is_backfill: bool

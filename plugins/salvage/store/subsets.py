@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from salvage.core.parts import IngestedTable, Span
+from salvage.core.records import StoredFile
+from salvage.core.storage import Connections, Location, Place
 from salvage.errors import InputError
-from salvage.parts import IngestedTable, Span
-from salvage.records import StoredFile
-from salvage.storage import Connections, Location, Place
 from salvage.store.manifest import Manifest
 from salvage.store.publishing import require_intact
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from salvage.core.mask import Mask
+from salvage.core.storage import Location
 from salvage.errors import InputError
-from salvage.mask import Mask
-from salvage.storage import Location
 
 
 def save_table(file: Location, table: pa.Table) -> None:

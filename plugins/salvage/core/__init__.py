@@ -1,0 +1,1 @@
+"""What every stage shares: tables, the mask, time, row keys, storage and compiled loops."""

@@ -1,0 +1,1 @@
+"""Typed Parquet parts, each made once and kept by its content."""

@@ -1,0 +1,1 @@
+"""Finding what a source holds: listing files, fingerprints, queries and table formats."""

@@ -1,0 +1,1 @@
+"""From the files' tables to the one ingested table, step by step."""

@@ -1,0 +1,55 @@
+"""Which columns of a long table are its time, tag, value and quality."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pyarrow.parquet as pq
+
+from salvage.core.storage import Location
+from salvage.errors import InputError, require_columns
+from salvage.settings.source import Long, Source
+
+MAX_TAGS = 20_000
+_WINCC = ("VarName", "TimeString", "VarValue", "Validity")
+
+
+@dataclass(frozen=True)
+class Layout:
+    time: list[str]
+    tag: str
+    value: str
+    quality: str | None
+    good: list[str]
+
+    def is_tag(self, name: str | None) -> bool:
+        """WinCC logs its own starts and stops among the readings, under names such as $RT_OFF$."""
+        return bool(name) and not (self.tag == _WINCC[0] and str(name).startswith("$RT_"))
+
+    def open(self, file: Location) -> pq.ParquetFile:
+        """Tags are read as a dictionary, since spelling one out for each reading takes longer than the pivot."""
+        return pq.ParquetFile(
+            file.path, filesystem=file.fs, read_dictionary=[self.tag], pre_buffer=False, buffer_size=1 << 16
+        )
+
+
+def layout_of(source: Source, names: Collection[str]) -> Layout | None:
+    """None for a wide table."""
+    long = source.long or Long()
+    if long.tag and long.value:
+        for setting in ("tag", "value", "quality"):
+            require_columns(filter(None, [getattr(long, setting)]), names, f"long.{setting}")
+        return Layout(source.time, long.tag, long.value, long.quality, long.good)
+    if all(name in names for name in _WINCC):
+        tag, time, value, quality = _WINCC
+        return Layout(source.time or [time], tag, value, quality, [*long.good, "1"])
+    if source.long:
+        raise InputError("long: name the tag and value columns, as in long: {tag: TagName, value: Value}")
+    return None
+
+
+def check_width(tags: int, layout: Layout) -> None:
+    if tags > MAX_TAGS:
+        raise InputError(
+            f"{layout.tag!r} holds more than {MAX_TAGS:,} tags, the most that are pivoted; "
+            "check that it is the tag column, or export fewer tags"
+        )

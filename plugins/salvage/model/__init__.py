@@ -1,1 +1,0 @@
-"""Training, comparing, storing and applying models. Importing this package loads no data library."""

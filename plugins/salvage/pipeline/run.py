@@ -1,0 +1,177 @@
+"""A prepare attempt, as its stages and its report read it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from salvage.core.mask import Mask, unpack
+from salvage.core.parts import IngestedTable, Span
+from salvage.core.records import Record
+from salvage.core.storage import Location, digest
+from salvage.core.tables import Column, with_nulls
+from salvage.core.time import timeline
+from salvage.dataset import Dataset
+from salvage.guard.suite import Suite
+from salvage.ingest import Ingested
+from salvage.profile.bias import Bias, compare_rows
+from salvage.profile.mechanism import Mechanism, explain_gaps
+from salvage.profile.outages import TimeAxis
+from salvage.profile.scan import sample_rows
+from salvage.profile.summary import Profile
+from salvage.store.attempt import Attempt
+from salvage.store.manifest import Manifest
+from salvage.store.plan import Plan
+from salvage.store.publishing import Outcome
+from salvage.store.subsets import read_files
+from salvage.store.tables import load_mask, load_table
+
+
+class Previous(Record):
+    """The run that was the newest when the attempt began. A backfill has none."""
+
+    stored_as = "previous"
+
+    key: str | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Random rows of the table in time order, one group after another."""
+
+    rows: NDArray[np.int64]
+    table: pa.Table
+    time: Column | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """Each property raises `InputError` until its stage has run. Make a new Run to see what a later stage saved."""
+
+    attempt: Attempt
+
+    @property
+    def root(self) -> Location:
+        return self.attempt.root
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.attempt.dataset
+
+    def file(self, name: str) -> Location:
+        return self.attempt.folder / name
+
+    @cached_property
+    def ingested(self) -> Ingested:
+        return self.attempt.load(Ingested)
+
+    @cached_property
+    def table(self) -> IngestedTable:
+        return IngestedTable(self.root, self.ingested.table)
+
+    @cached_property
+    def shards(self) -> list[list[Span]]:
+        return self.table.shards(self.dataset.cells_per_task)
+
+    @cached_property
+    def key(self) -> str:
+        """The same for the same rows, settings and suites."""
+        suites = [self.attempt.load(Suite, scope).model_dump_json() for scope in ("source", "subsets")]
+        return digest(" ".join([self.table.stored.fingerprint, self.dataset.result_settings(), *suites]))[:20]
+
+    def published(self) -> Manifest | None:
+        """The run with this key, whichever attempt published it."""
+        outcome = self.attempt.find(Outcome)
+        return Manifest.find(Manifest.location(self.root, outcome.key if outcome else self.key))
+
+    @cached_property
+    def previous(self) -> tuple[Manifest, Profile] | None:
+        key = self.attempt.load(Previous).key
+        manifest = Manifest.find(Manifest.location(self.root, key)) if key else None
+        profile = manifest and Attempt(self.root, manifest.attempt).find(Profile)
+        return (manifest, profile) if manifest and profile else None
+
+    @cached_property
+    def features(self) -> list[str]:
+        roles = set(self.dataset.role_columns)
+        return [name for name in self.table.schema.names if name not in roles]
+
+    @cached_property
+    def roles(self) -> pa.Table:
+        """The time, id, group and target of every row, with real nulls in the last two."""
+        dataset = self.dataset
+        named = [*dataset.time, *filter(None, [dataset.id, dataset.group, dataset.target])]
+        table = self.table.read(list(dict.fromkeys(named))) if named else pa.table({})
+        for name in filter(None, [dataset.group, dataset.target]):
+            table = table.set_column(table.column_names.index(name), name, with_nulls(table[name]))
+        return table
+
+    @cached_property
+    def time(self) -> Column | None:
+        """The time role or, without one, a column of timestamps that the rows are sorted by."""
+        if self.dataset.time:
+            return timeline(self.roles, self.dataset.time)
+        for field in [field for field in self.table.schema if pa.types.is_timestamp(field.type)][:3]:
+            column = self.table.read([field.name])[0]
+            if not column.null_count and pc.all(pc.less_equal(column[:-1], column[1:])).as_py():
+                return column
+        return None
+
+    @cached_property
+    def axis(self) -> TimeAxis:
+        return TimeAxis.of(self.table.rows, self.time, self.roles[self.dataset.group] if self.dataset.group else None)
+
+    @cached_property
+    def profile(self) -> Profile:
+        return self.attempt.load(Profile)
+
+    def mask(self, names: list[str] | None = None) -> Mask:
+        return load_mask(self.file("mask.arrow"), names)
+
+    @cached_property
+    def confidence(self) -> NDArray[np.float64]:
+        """Of each row, over the features that have any value."""
+        live = len(self.features) - len(self.profile.dead)
+        return load_table(self.file("observed.arrow"))[0].to_numpy() * 100.0 / max(1, live)
+
+    @cached_property
+    def sample(self) -> Sample:
+        rows, table = sample_rows(self.table), load_table(self.file("sample.arrow"))
+        if self.axis.order is not None:
+            in_order = self.axis.order[np.isin(self.axis.order, rows, kind="table")]
+            in_order = np.append(in_order, np.setdiff1d(rows, in_order))  # rows without a time
+            rows, table = in_order, table.take(np.searchsorted(rows, in_order))
+        return Sample(rows, table, None if self.time is None else self.time.take(rows))
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.attempt.load(Plan)
+
+    def kept(self, rank: int) -> NDArray[np.bool_]:
+        """The rows of a planned sub-set."""
+        return unpack(load_mask(self.file("kept.arrow"), [str(rank)]).bits[0], self.table.rows)
+
+    @cached_property
+    def training_target(self) -> Column | None:
+        """The target, null in the held-out rows. Nothing here may read it in any other form."""
+        if self.dataset.target is None or self.plan.held_out is None:
+            return None
+        is_held_out = np.zeros(self.table.rows, bool)
+        is_held_out[read_files(self.root, [self.plan.held_out.file])[0].to_numpy()] = True
+        return pc.if_else(is_held_out, None, self.roles[self.dataset.target])
+
+    def bias(self, rank: int) -> Bias:
+        """How the rows that a sub-set keeps differ from those it drops."""
+        kept = self.kept(rank)[self.sample.rows]
+        return compare_rows(self.sample.table, self.features, kept, self.sample.time, self._sample_target())
+
+    def mechanism(self) -> Mechanism:
+        """Why data is missing."""
+        return explain_gaps(self.sample.table, self.features, self.sample.time, self._sample_target())
+
+    def _sample_target(self) -> Column | None:
+        target = self.training_target if self.attempt.find(Plan) else None
+        return None if target is None else target.take(self.sample.rows)

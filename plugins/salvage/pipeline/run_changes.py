@@ -1,0 +1,47 @@
+"""A run beside the one published before it."""
+
+from datetime import datetime
+
+from salvage.core.records import Record
+from salvage.profile.summary import Profile
+from salvage.store.manifest import Manifest
+from salvage.store.plan import Plan
+from salvage.wording import some
+
+_NOTABLE_RISE = 0.05
+
+
+class Comparison(Record):
+    """The figures are those of the earlier run, which retention may remove."""
+
+    published: datetime
+    rows: int
+    missing_share: float
+    cells: int
+    columns: dict[str, str]
+    """The first few names, by what happened to them."""
+
+
+def compare_runs(now: Profile, plan: Plan | None, manifest: Manifest, before: Profile) -> Comparison:
+    old, new = ({column.name: column for column in profile.by_column} for profile in (before, now))
+    both = [(old[name], column) for name, column in new.items() if name in old and column.is_feature]
+    rises = {is_.name: is_.missing / now.rows - was.missing / before.rows for was, is_ in both}
+    worse = sorted((name for name in rises if rises[name] >= _NOTABLE_RISE), key=lambda name: -rises[name])
+    was_kept = set(manifest.subsets[0].columns)
+    is_kept = set(plan.subsets[0].columns) if plan else was_kept
+    columns = {
+        "Stopped reporting": [is_.name for was, is_ in both if is_.is_silent and not was.is_silent],
+        "Reporting again": [is_.name for was, is_ in both if was.is_silent and not is_.is_silent],
+        "Missing more often": [f"{name} (+{100 * rises[name]:.0f} points)" for name in worse],
+        "New in the source": [name for name in new if name not in old],
+        "Gone from the source": [name for name in old if name not in new],
+        "Joined sub-set 1": sorted(is_kept - was_kept),
+        "Left sub-set 1": sorted(was_kept - is_kept),
+    }
+    return Comparison(
+        published=manifest.published,
+        rows=before.rows,
+        missing_share=before.missing_share,
+        cells=manifest.subsets[0].cells,
+        columns={change: some(names) for change, names in columns.items() if names},
+    )

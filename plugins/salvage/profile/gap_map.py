@@ -1,0 +1,109 @@
+"""The mask, shrunk to a picture whose size does not depend on the number of rows."""
+
+import base64
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from salvage.core.display import moment
+from salvage.core.mask import Bits, pack, unpack
+from salvage.core.records import Record
+from salvage.core.tables import Column
+from salvage.profile.outages import Rows, as_numbers
+
+MOST_BINS = 1_000
+MOST_CELLS = 1_500_000
+FULL = 15
+"""The level of a bin in which every row counts. 0 is for none, so that a single row still shows."""
+
+
+class GapMap(Record):
+    """Grids are squeezed bytes, one strip of `bins` bytes after another."""
+
+    bins: int
+    first_rows: list[int]
+    """The place in time order at which each bin starts, and the number of rows."""
+    times: list[str | None] | None
+    """The time of each bin's first row."""
+    last_time: str | None
+    gaps: str
+    """For each feature, the level of missing rows in each bin."""
+    drawn: str
+    """For each feature, 1 where the row drawn from each bin is missing."""
+    kept: str
+    """For each sub-set, the level of kept rows in each bin."""
+    drawn_kept: str
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Equal numbers of rows in time order. Equal times would let one stray date squash all the others."""
+
+    edges: Rows
+    order: Rows | None
+    """None where the table is in time order already. Rows without a time come last."""
+
+    @classmethod
+    def of(cls, rows: int, strips: int, time: Column | None) -> Self:
+        count = min(rows, MOST_BINS, max(1, MOST_CELLS // strips))
+        values = np.zeros(0) if time is None else as_numbers(time)
+        order = None if (values[1:] >= values[:-1]).all() else np.argsort(values, kind="stable")
+        return cls(np.arange(count + 1) * rows // count, order)
+
+    def rows_at(self, places: Rows) -> Rows:
+        return places if self.order is None else self.order[places]
+
+    def levels(self, bits: Bits) -> NDArray[np.uint8]:
+        """How much of each bin these rows fill. Only all of it is FULL, and only none of it is 0."""
+        if self.order is not None:
+            bits = pack(unpack(bits, len(self.order)).take(self.order))
+        words, offsets = np.divmod(self.edges, 64)
+        before = np.append(0, np.cumsum(np.bitwise_count(bits), dtype=np.int64))[words]
+        within = np.bitwise_count(bits.take(words, mode="clip") & ~(~np.uint64(0) << offsets.astype(np.uint64)))
+        counts, sizes = np.diff(before + within), np.diff(self.edges)
+        return (-(-counts * (FULL - 1) // sizes) + (counts == sizes)).astype(np.uint8)
+
+
+def draw_map(rows: int, strips: int, time: Column | None, observed: Iterable[Bits], kept: Iterable[Bits]) -> GapMap:
+    bins = Bins.of(rows, strips, time)
+    # Random, since every n-th row would miss a lab value that comes every n-th row.
+    drawn = bins.rows_at(np.random.default_rng(0).integers(bins.edges[:-1], bins.edges[1:]))
+
+    def grids(sets: Iterable[Bits]) -> tuple[str, str]:
+        levels, flags = bytearray(), bytearray()
+        for bits in sets:
+            levels += bins.levels(bits).tobytes()
+            flags += (bits.view(np.uint8)[drawn // 8] >> drawn % 8 & 1).astype(np.uint8).tobytes()
+        return squeeze(levels), squeeze(flags)
+
+    gaps, drawn_gaps = grids(~bits for bits in observed)
+    kept_levels, drawn_kept = grids(kept)
+    times, last_time = (None, None) if time is None else _times(time, bins.rows_at(bins.edges[:-1]))
+    return GapMap(
+        bins=len(drawn),
+        first_rows=bins.edges.tolist(),
+        times=times,
+        last_time=last_time,
+        gaps=gaps,
+        drawn=drawn_gaps,
+        kept=kept_levels,
+        drawn_kept=drawn_kept,
+    )
+
+
+def squeeze(content: bytes | bytearray) -> str:
+    """As text that a browser's DecompressionStream reads."""
+    return base64.b64encode(zlib.compress(content, 3)).decode()
+
+
+def _times(time: Column, rows: Rows) -> tuple[list[str | None], str | None]:
+    """At these rows, and the last of all. Seconds are kept only where minutes would not tell them apart."""
+    exact = [None if each is None else str(each) for each in [*time.take(rows).to_pylist(), pc.max(time).as_py()]]
+    brief = [text and moment(text) for text in exact]
+    *times, last = brief if 10 * len(set(brief)) > len(set(exact)) else exact
+    return times, last

@@ -1,0 +1,1 @@
+"""The model in service, and how far its answers can be trusted."""

@@ -1,0 +1,23 @@
+"""How rows are scored."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from salvage.settings.base import Settings, Share
+from salvage.settings.source import Feed
+
+
+class Scoring(Settings):
+    source: str | None = Field(default=None, min_length=1)
+    """Where the rows to score are, if not in the Dataset's source."""
+    floor: float = Field(default=50, ge=0, le=100)
+    """Rows of lower confidence are flagged for review."""
+    min_mean_confidence: float | None = Field(default=None, ge=0, le=100)
+    max_review_share: Share | None = None
+
+    @model_validator(mode="after")
+    def _source_holds_no_secret(self) -> Self:
+        if self.source:
+            Feed(source=self.source)
+        return self

@@ -1,0 +1,143 @@
+"""Scores with intervals, and the differences between two models on the same rows."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+from sklearn import metrics
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+
+from salvage.errors import InputError, unknown_name
+from salvage.store.training_records import Estimate
+from salvage.training.features import Matrix
+
+FEWEST_ROWS = 20
+FEWEST_CLASS_ROWS = 5
+# Told the classes, these also work on rows that lack one.
+_LOSSES = {"neg_log_loss": metrics.log_loss, "neg_brier_score": metrics.brier_score_loss}
+# How far the predicted class leans to the rare ones: 0 is best for accuracy, and 1 for the mean recall.
+_LEAN = {"accuracy": 0.0, "balanced_accuracy": 1.0, "recall_macro": 1.0}
+
+
+@dataclass
+class Metric:
+    stored_as = "metric"
+
+    name: str
+    shares: Matrix
+    """Of each class among the training rows. Empty for regression."""
+
+    def check(self) -> None:
+        if self.name not in (known := metrics.get_scorer_names()):
+            raise InputError(f"training.metric: {unknown_name('scikit-learn scorer', self.name, known)}")
+        target = np.arange(len(self.shares), dtype=float).repeat(2) if len(self.shares) else np.array([0.5, 1.5, 2.5])
+        if np.isnan(self(target, self.perfect(target))):
+            kind = f"{len(self.shares)} classes" if len(self.shares) else "regression"
+            raise InputError(f"training.metric: {self.name} does not suit {kind}; name another, or leave it out")
+
+    def perfect(self, target: Matrix) -> Matrix:
+        return np.eye(len(self.shares))[target.astype(int)] if len(self.shares) else target[:, None]
+
+    def predict(self, answers: Matrix) -> Matrix:
+        """The quantity, or the class: the likeliest alone would hardly ever be a rare one."""
+        if not len(self.shares):
+            return answers[:, 0]
+        return (answers / np.where(self.shares, self.shares, 1) ** _LEAN.get(self.name, 0.5)).argmax(axis=1)
+
+    def error(self, target: Matrix, answers: Matrix) -> float:
+        """The RMSE, or the Brier score from 0 to 1. Unlike most metrics, these exist for any rows."""
+        squared = ((answers - self.perfect(target)) ** 2).sum(axis=1).mean()
+        return float(squared / 2 if len(self.shares) else np.sqrt(squared))
+
+    def __call__(self, target: Matrix, answers: Matrix) -> float:
+        """NaN where it is not defined for these rows."""
+        classes = len(self.shares)
+        if classes and self.name in ("roc_auc", "roc_auc_ovr"):
+            return _mean_auc(target, answers)
+        scorer = metrics.get_scorer(self.name)
+        if classes and self.name in _LOSSES:
+            options = {"response_method": "predict_proba", "greater_is_better": False, "labels": range(classes)}
+            scorer = metrics.make_scorer(_LOSSES[self.name], **options)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return float(scorer(_Answered(self), answers, target.astype(int) if classes else target))
+        except (ValueError, AttributeError):
+            return np.nan
+
+
+class _Answered(BaseEstimator):
+    """Lets a scorer, which wants an estimator, read answers that are known already."""
+
+    def __init__(self, metric: Metric) -> None:
+        self.metric, self.classes_ = metric, np.arange(len(metric.shares))
+
+    def __sklearn_tags__(self) -> Tags:
+        return replace(super().__sklearn_tags__(), estimator_type="classifier" if len(self.classes_) else "regressor")
+
+    def predict(self, answers: Matrix) -> Matrix:
+        return self.metric.predict(answers)
+
+    def predict_proba(self, answers: Matrix) -> Matrix:
+        return answers
+
+
+def _mean_auc(target: Matrix, answers: Matrix) -> float:
+    """Each class against the rest, over the classes that these rows have. scikit-learn's needs them all."""
+    present = np.flatnonzero(np.bincount(target.astype(int)))
+    if len(present) < 2:
+        return np.nan
+    return float(np.mean([_auc(answers[:, label], target == label) for label in present]))
+
+
+def _auc(scores: Matrix, is_positive: NDArray[np.bool_]) -> float:
+    """The share of the pairs that are in the right order. A tie counts half."""
+    positive, negative = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
+    below = np.searchsorted(negative, positive, "left") + np.searchsorted(negative, positive, "right")
+    return float(below.mean() / (2 * len(negative)))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Rows on which models are judged. Intervals come from leaving out one block at a time (the jackknife).
+
+    A block is a stretch of time or some whole groups, since rows that lie together err together.
+    """
+
+    metric: Metric
+    target: Matrix
+    blocks: NDArray[Any]
+    rows: NDArray[np.bool_]
+
+    @cached_property
+    def is_enough(self) -> bool:
+        target = self.target[self.rows]
+        has_classes = not len(self.metric.shares) or (np.bincount(target.astype(int)) >= FEWEST_CLASS_ROWS).sum() > 1
+        return len(target) >= FEWEST_ROWS and len(np.unique(self.blocks[self.rows])) > 2 and bool(has_classes)
+
+    def replicates(self, answers: Matrix) -> Matrix:
+        """The score on all the rows, then without each block. Subtract two models' to compare them."""
+        left_out = np.unique(self.blocks[self.rows & self.is_enough])
+        samples = [self.rows, *(self.rows & (self.blocks != block) for block in left_out)]
+        return np.array([self.metric(self.target[rows], answers[rows]) if rows.any() else np.nan for rows in samples])
+
+    def score(self, replicates: Matrix) -> Estimate:
+        found = estimate(replicates)
+        if found.low is not None and self.metric.name.startswith("roc_auc"):
+            found.low = max(found.low, 0.0)
+        if found.high is not None:
+            target = self.target[self.rows]
+            found.high = float(np.fmin(found.high, self.metric(target, self.metric.perfect(target))))
+        return found
+
+
+def estimate(replicates: Matrix) -> Estimate:
+    value, others = replicates[0], replicates[1:]
+    if not len(others) or not np.isfinite(replicates).all():
+        return Estimate(value=value if np.isfinite(value) else None)
+    margin = stdtrit(len(others) - 1, 0.975) * np.sqrt((len(others) - 1) * others.var())
+    return Estimate(value=value, low=value - margin, high=value + margin)

@@ -1,0 +1,87 @@
+"""Files of many blocks."""
+
+import subprocess
+import sys
+from datetime import date
+
+import numpy as np
+import pytest
+
+from salvage.ingest.read import delimited
+from salvage.ingest.read.scanning import scan
+from salvage.ingest.read.source import Decimals
+
+
+@pytest.mark.parametrize("rows", [600, 20_000], ids=["soon", "late"])
+@pytest.mark.parametrize(
+    ("early", "late", "values"),
+    [
+        ("1", "2.5", [1.0, 2.5]),
+        ("1.50", "high", ["1.50", "high"]),
+        ("1.5", "Bad", [1.5, None]),
+        ("1.5", "NaN", [1.5, None]),
+        ("7", "007", ["7", "007"]),
+        ("7", "9007199254740993", [7, 9007199254740993]),
+        ("", "3", [None, 3]),
+        ("", "2024-03-01", [None, date(2024, 3, 1)]),
+        ("Bad", "Good", ["Bad", "Good"]),
+        ("1,243", "1,243.5", [1243.0, 1243.5]),
+        ("01/02/2024", "01/13/2024", [date(2024, 1, 2), date(2024, 1, 13)]),
+    ],
+)
+def test_the_last_cell_counts_like_the_first(read, small_blocks, rows, early, late, values):
+    cells = read("n\tx\n" + f"1\t{early}\n" * rows + f"2\t{late}\n").cells["x"]
+    assert [(type(cell), cell) for cell in cells] == [(type(cell), cell) for cell in [values[0]] * rows + values[1:]]
+
+
+def test_a_late_value_keeps_an_unnamed_column_and_a_late_accent_its_letter(read, small_blocks):
+    table = read(("a,\n" + "1,\n" * 3000 + "2,Müller\n").encode("cp1252")).table
+    assert table.to_pylist()[-1] == {"a": 2, "column_2": "Müller"}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_blocks_and_fast_ways_change_nothing(read, request, seed):
+    rng = np.random.default_rng(seed)
+    kinds = [
+        lambda: f"{rng.normal() * 100:.{rng.integers(0, 5)}f}".replace("-0", "-1"),
+        lambda: repr(rng.normal() * 10.0 ** int(rng.integers(-5, 8))),
+        lambda: str(rng.integers(-300, 300)),
+        lambda: rng.choice(["open", '"a;b"', '"two\nlines ""x"""', "é"]),
+    ]
+    gaps = [[""], ["NA"], ["", "", "", "Bad"], ["-"]][seed % 4]
+    rows = [[rng.choice(gaps) if rng.random() < 0.1 else kind() for kind in kinds * 2] for _ in range(500)]
+    text = "a;b;c;d;e;f;g;h\n" + "".join(";".join(row) + ("\r\n" if seed % 3 else "\n") for row in rows)
+    text = text.replace(".", ",") if seed % 2 else text
+    whole = read(text, missing=-200)
+    assert whole.cells["b"] == [None if row[1] in gaps else float(row[1]) for row in rows]
+    request.getfixturevalue("small_blocks")
+    assert len(text) > delimited.HEAD_BYTES * 10
+    assert read(text, missing=-200) == whole
+
+
+def test_scanned_numbers_are_the_nearest_floats():
+    rng = np.random.default_rng(0)
+    digits = [str(number) for number in rng.integers(10**16, 10**18, 30_000) // 10 ** rng.integers(0, 4, 30_000)]
+    cells = [f"{text[:cut]}.{text[cut:]}" for text, cut in zip(digits, rng.integers(1, 13, 30_000), strict=True)]
+    cells += ["0.00012345678901234567", "1e-7", "-0.1", "4503599627370496.5", "0." + "3" * 40]
+    scanned = scan("\n".join(cells).encode(), ",", [True], Decimals())
+    assert scanned.numbers[0].to_pylist() == list(map(float, cells))
+
+
+@pytest.mark.parametrize("row", ["1", "1,2,3", "007,1", "1.2.3,1", '"1",2', "1e999,1", "-,1", "1" * 16 + ",1"])
+def test_the_scanner_gives_up_on_anything_else(row):
+    assert scan(f"1.5,2\n{row}\n".encode(), ",", [True, True], Decimals()) is None
+
+
+def test_a_small_file_loads_neither_pandas_nor_numba(tmp_path):
+    (tmp_path / "a.csv").write_text("t;a;b\n13.01.2024 10:00;1,5;x\n13.01.2024 11:00;-200;NA\n;;\n")
+    program = """
+import sys
+from salvage.ingest.read import parse
+from salvage.settings.reading import Reading
+from salvage.core.storage import Connections
+locate, options = Connections().locate, Reading(missing=["-200"], timezone="UTC")
+parse(locate("a.csv"), locate("b"), options), parse(locate("b"), locate("c"), options)
+assert not {"pandas", "numba"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
