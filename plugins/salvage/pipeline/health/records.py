@@ -1,0 +1,58 @@
+"""The stored records from which health is told. Each is read at most once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from itertools import islice
+from typing import TypeVar
+
+from salvage.core.records import Record
+from salvage.core.storage import Location
+from salvage.dataset import Dataset
+from salvage.store import registry
+from salvage.store.attempt import Attempt, Kind
+from salvage.store.manifest import Manifest
+from salvage.store.training_records import ModelCard
+
+R = TypeVar("R", bound=Record)
+
+MAX_ATTEMPTS = 200
+"""How many attempts of one kind are searched for a record, so that the cost does not grow with the history."""
+
+
+@dataclass(frozen=True)
+class Records:
+    dataset: Dataset
+    root: Location
+    now: datetime
+
+    @cached_property
+    def all_attempts(self) -> list[Attempt]:
+        """Newest first."""
+        return Attempt.newest_first(self.root)
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        """The newest published run."""
+        return Manifest.find(Manifest.location(self.root))
+
+    @cached_property
+    def model(self) -> ModelCard | None:
+        """The model in service."""
+        return registry.current(self.root)
+
+    def attempts(self, kind: Kind) -> Iterator[Attempt]:
+        """Yield the attempts that show the dataset's present state, newest first. Backfills are left out."""
+        of_kind = (attempt for attempt in self.all_attempts if attempt.kind == kind)
+        for attempt in islice(of_kind, MAX_ATTEMPTS):
+            if attempt.backfill_end is None:
+                yield attempt
+
+    def newest(self, kind: Kind, record: type[R], label: str = "") -> tuple[Attempt, R] | None:
+        """Return the newest attempt of this kind that saved such a record, and the record."""
+        for attempt in self.attempts(kind):
+            found = attempt.find(record, label)
+            if found is not None:
+                return attempt, found
+        return None
