@@ -1,7 +1,7 @@
 """Tables in memory, and the one definition of a missing cell."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from salvage.errors import InputError
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 Flags = NDArray[np.bool_]
+Floats = NDArray[np.float64]
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -24,58 +25,93 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
-    """The type of the cells, whether or not they are stored through a dictionary."""
+    """Return the type of the cells, whether or not they are dictionary-encoded."""
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 def observed(column: Column) -> Column:
-    """True where a cell holds a value: not null, NaN, infinite or blank text."""
+    """Return True where a cell holds a value: it is not null, NaN, infinite or blank text."""
     if pa.types.is_dictionary(column.type):
         return observed(column.cast(column.type.value_type))
-    if pa.types.is_floating(column.type) and not _surely_finite(column):
+    if pa.types.is_floating(column.type) and not _all_finite(column):
         return pc.and_kleene(pc.is_valid(column), pc.is_finite(column))
     if is_text(column.type):
         text = column.cast(pa.large_string())
-        filled = pc.and_not(pc.cast(pc.binary_length(text), pa.bool_()), pc.utf8_is_space(text))
-        return pc.and_kleene(pc.is_valid(text), filled)
+        has_characters = pc.cast(pc.binary_length(text), pa.bool_())
+        return pc.and_kleene(pc.is_valid(text), pc.and_not(has_characters, pc.utf8_is_space(text)))
     return pc.is_valid(column)
 
 
-def _surely_finite(column: Column) -> bool:
-    """Whether no slot, null or not, holds NaN or infinity. numpy tells that several times faster than Arrow."""
-    kind = f"f{column.type.byte_width}"
+def observed_flags(column: Column) -> Flags:
+    """Return `observed` as a numpy array."""
+    return np.asarray(observed(column))
+
+
+def numbers(column: Column) -> Floats:
+    """Return a column of numbers or booleans as a new float64 array, with NaN for null. Infinities stay."""
+    floats = column.cast(pa.float64(), safe=False)
+    values = np.empty(len(floats))
+    start = 0
+    # Arrow's own `to_numpy` imports pandas, which takes longer than reading a small file.
+    for chunk in _nonempty_chunks(floats):
+        part = values[start : start + len(chunk)]
+        part[:] = _float_buffer(chunk)
+        if chunk.null_count:
+            is_null = np.frombuffer(chunk.is_null().buffers()[1], np.uint8)
+            np.putmask(part, np.unpackbits(is_null, count=len(chunk), bitorder="little").view(bool), np.nan)
+        start += len(chunk)
+    return values
+
+
+def _all_finite(column: Column) -> bool:
+    """Check the float buffers for NaN and infinity, null slots included. numpy is several times faster than Arrow."""
+    return all(np.isfinite(_float_buffer(chunk)).all() for chunk in _nonempty_chunks(column))
+
+
+def _nonempty_chunks(column: Column) -> list[pa.Array]:
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
-    slots = (np.frombuffer(c.buffers()[1], kind, len(c), c.offset * column.type.byte_width) for c in chunks if len(c))
-    return all(np.isfinite(values).all() for values in slots)
+    return [chunk for chunk in chunks if len(chunk)]
+
+
+def _float_buffer(array: pa.Array) -> NDArray[Any]:
+    """View the array's floats without copying them. The slot of a null may hold anything."""
+    size = array.type.byte_width
+    return np.frombuffer(array.buffers()[1], f"f{size}", count=len(array), offset=array.offset * size)
 
 
 def named_columns(table: Any) -> dict[Hashable, Column]:
-    """The columns of a pandas, Arrow or Polars table, or of a 2-D array (named 0, 1, ...)."""
+    """Return the columns of a pandas, Arrow or Polars table by name. Those of a 2-D array are named 0, 1, ..."""
     names: Sequence[Hashable]
     if isinstance(table, np.ndarray):
         if table.ndim != 2:
             raise InputError(f"a table has 2 dimensions, but this array has {table.ndim}")
-        names, columns = range(table.shape[1]), [_from_python(column) for column in table.T]
+        names = range(table.shape[1])
+        columns = [_from_python(column) for column in table.T]
     elif hasattr(table, "iloc") and hasattr(table, "columns"):
-        names, columns = list(table.columns), [_from_python(column) for _, column in table.items()]
+        names = list(table.columns)
+        columns = [_from_python(column) for _, column in table.items()]
     elif hasattr(table, "__arrow_c_stream__"):
         arrow = table if isinstance(table, pa.Table) else pa.table(table)
-        names, columns = (
-            arrow.column_names,
-            [
-                column.cast(without_views(column.type)) if pa.types.is_dictionary(column.type) else column
-                for column in arrow.columns
-            ],
-        )
+        names = arrow.column_names
+        columns = [
+            column.cast(without_views(column.type)) if pa.types.is_dictionary(column.type) else column
+            for column in arrow.columns
+        ]
     else:
         raise InputError(f"expected a pandas, Arrow or Polars table or a 2-D array, not {type(table).__name__}")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    if repeated:
         raise InputError(f"more than one column is named {repeated[0]!r}; rename one")
     return dict(zip(names, columns, strict=True))
 
 
+def row_count(columns: Mapping[Any, Column]) -> int:
+    """Return the length of the columns, or 0 if there are none."""
+    return len(next(iter(columns.values()), ()))
+
+
 def without_views(kind: pa.DataType) -> pa.DataType:
-    """Polars keeps text as views, in which Arrow can neither filter nor look up."""
+    """Replace Arrow's view types. Polars keeps text as views, which Arrow can neither filter nor look up."""
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, without_views(kind.value_type), kind.ordered)
     if pa.types.is_binary_view(kind):
@@ -84,15 +120,21 @@ def without_views(kind: pa.DataType) -> pa.DataType:
 
 
 def plain(column: Column) -> Column:
-    """The same values, in a type that Arrow can filter, take and compare."""
+    """Return the same values in a type that Arrow can filter, take and compare."""
     kind = without_views(column.type)
     return column.cast(kind).cast(value_type(kind))
 
 
 def with_nulls(column: Column) -> Column:
-    """The plain column, with every kind of missing cell as null."""
+    """Return the plain column with every kind of missing cell as null."""
     column = plain(column)
     return pc.if_else(observed(column), column, None)
+
+
+def as_labels(column: Column) -> pa.Array:
+    """Return any column as text, with nulls for its missing cells."""
+    text = pc.if_else(observed(column), column.cast(pa.large_string()), None)
+    return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
 
 def _from_python(values: Any) -> Column:
@@ -104,8 +146,3 @@ def _from_python(values: Any) -> Column:
         # Arrow has no type for a mix of numbers and words, so such a column is text.
         cells = pd.Series(values, dtype=object)
         return pa.array(cells.mask(cells.isin([np.inf, -np.inf])).astype("string"))
-
-
-def observed_flags(column: Column) -> NDArray[np.bool_]:
-    """Which cells hold a value."""
-    return np.asarray(observed(column))
