@@ -17,7 +17,7 @@ def start(folder, source, until_stage=None, **settings):
     if isinstance(source, dict | pa.Table):
         pq.write_table(pa.table(source), folder / "source.parquet")
         source = folder / "source.parquet"
-    dataset = Dataset.parse({"source": source, "output": folder / "out"} | settings)
+    dataset = Dataset.parse({"name": "mill", "source": source, "output": folder / "out"} | settings)
     attempt = Attempt.start(Connections().locate(dataset.output), "prepare", dataset)
     attempt = prepare.ingest(attempt, Connections()).attempt
     if until_stage:

@@ -53,3 +53,12 @@ def test_bad_settings_are_refused_with_the_file_and_the_cause(tmp_path, text, me
     with pytest.raises(InputError, match=message) as refusal:
         load(tmp_path, text)
     assert "mill.yaml" in str(refusal.value)
+
+
+def test_unnamed_datasets_get_distinct_names_that_last():
+    mill = Dataset(source="/data/mill/*.csv", target="y")
+    others = [{"source": "/old/mill/*.csv"}, {"target": "z"}, {"filter": {"line": {"one_of": "A"}}}]
+    names = {Dataset.parse({"source": mill.source, "target": "y"} | change).name for change in others}
+    assert len(names | {mill.name}) == 4
+    assert mill.name.startswith("mill-")
+    assert Dataset(source="/data/mill/*.csv", target="y", top_k=5).name == mill.updated(source="one.csv").name

@@ -4,8 +4,10 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
+from glob import has_magic
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Self
+from zlib import crc32
 
 import yaml
 from pydantic import BeforeValidator, Field, model_validator
@@ -26,15 +28,24 @@ _OPERATIONAL = {"output", "output_conn_id", "schedule", "settle", "max_age", "re
 
 
 class Dataset(Source, SearchSettings):
-    """All that is particular to one source. Only `source` is required."""
+    """All that is particular to one source. Only `source` is required.
+
+    Example:
+        >>> mill = salvage.Dataset(name="mill", source="mill/*.csv", time="Time", target="Defect", window="90d")
+        >>> mill.window.days
+        90
+    """
 
     name: str = Field(default="dataset", pattern=r"^\w[\w.-]{0,63}$")
+    """Names the asset, the metrics and the default output folder. The default comes from the file or the source."""
     output: Annotated[str | None, BeforeValidator(lambda path: path and Feed(source=path).source)] = None
+    """The folder for runs, models and scores, local or remote. It belongs to this Dataset alone."""
     output_conn_id: str | None = None
+    """The Airflow connection of a remote `output`."""
     schedule: str | None = None
     """When `salvage_watch` looks for new data, as a cron expression. None is at each of its runs."""
     max_age: Duration | None = None
-    """How long the source may go without new data before `salvage_watch` fails."""
+    """How long the source may go without new data before that is an open problem."""
     retention: Duration | None = None
     """How long runs and attempts are kept. None is for ever."""
     cells_per_task: int = Field(default=1_000_000_000, ge=1)
@@ -42,9 +53,20 @@ class Dataset(Source, SearchSettings):
     informative: bool = True
     """With a target, whether to publish the best information-weighted sub-set too."""
     guards: Guards = Guards()
+    """The thresholds of the checks, and your own suites."""
     training: Training = Training()
+    """How models are trained, judged and promoted."""
     imputation: Imputation = Imputation()
+    """How gaps are filled when scoring."""
     scoring: Scoring = Scoring()
+    """Which rows are scored, and which are flagged for review."""
+
+    @model_validator(mode="after")
+    def _name_the_unnamed(self) -> Self:
+        # It stays out of `model_fields_set`, by which Airflow knows to name the Dataset after its DAG instead.
+        if "name" not in self.model_fields_set:
+            vars(self)["name"] = _default_name(self)
+        return self
 
     @model_validator(mode="after")
     def _output_is_apart(self) -> Self:
@@ -88,8 +110,9 @@ class Dataset(Source, SearchSettings):
 
         settings = self.model_dump(exclude_defaults=True)
         guards = settings.get("guards", {})
-        places = [(settings, "source"), (settings, "output"), (guards, "folder")]
-        for section, key in [*places, (settings.get("labels", {}), "source"), (settings.get("scoring", {}), "source")]:
+        feeds = [settings, settings.get("labels", {}), settings.get("scoring", {}), *settings.get("join", [])]
+        places = [(feed, "source") for feed in feeds] + [(settings, "output"), (guards, "folder")]
+        for section, key in places:
             if key in section:
                 section[key] = root(section[key])
         for files in guards.get("suites", {}).values():
@@ -99,6 +122,18 @@ class Dataset(Source, SearchSettings):
     def result_settings(self) -> str:
         """The settings on which a run's result depends. Defaults are left out, so that a new setting moves no key."""
         return self.model_dump_json(exclude_defaults=True, exclude=_OPERATIONAL)
+
+
+def _default_name(dataset: Dataset) -> str:
+    """Return a readable name that differs between Datasets of other rows or another target."""
+    source = dataset.source or ""
+    place = source if "://" in source or not source else os.path.abspath(source)
+    conditions = dataset.model_dump(mode="json", include={"filter"}, exclude_defaults=True)
+    identity = ascii([place, dataset.conn_id, dataset.query, dataset.target, conditions])
+    plain_parts = [part for part in PurePosixPath(source).parts if not has_magic(part)]
+    stem = plain_parts[-1].partition(".")[0] if plain_parts else ""
+    readable = re.sub(r"\W+", "_", stem).strip("_")[:40] or "dataset"
+    return f"{readable}-{crc32(identity.encode()):08x}"
 
 
 def settings_from_yaml(text: str | bytes) -> dict[str, Any]:
@@ -136,7 +171,8 @@ class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         # PyYAML would keep only the last, and silently drop, say, an earlier list of markers.
         keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
-        if repeated := [key for key, count in keys.items() if count > 1]:
+        repeated = [key for key, count in keys.items() if count > 1]
+        if repeated:
             raise InputError(f"{repeated[0]!r} is given twice; merge the two")
         return super().construct_mapping(node, deep)
 

@@ -29,15 +29,16 @@ class Record(BaseModel):
             return None if content is None else cls.model_validate_json(content)
         except ValidationError as error:
             fault = error.errors()[0]
-            if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):
+            cause = fault.get("ctx", {}).get("error")
+            if isinstance(cause, InputError):
                 raise InputError(f"{file}: {cause}") from None
-            raise InputError(
-                f"{file} is damaged ({fault['msg']} at {fault['loc']}); restore it from a backup"
-            ) from None
+            damage = f"{fault['msg']} at {fault['loc']}"
+            raise InputError(f"{file} is damaged ({damage}); restore it from a backup") from None
 
     @classmethod
     def load(cls, file: Location) -> Self:
-        if (record := cls.find(file)) is None:
+        record = cls.find(file)
+        if record is None:
             raise InputError(f"{file} does not exist; the stage that writes it has not run, or it was removed")
         return record
 

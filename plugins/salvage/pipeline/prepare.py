@@ -28,7 +28,7 @@ def ingest(attempt: Attempt, connections: Connections, settled_only: bool = Fals
     with attempt.stage("ingest"):
         attempt.save(load_suite(dataset.guards, "source"), "source")
         attempt.save(load_suite(dataset.guards, "subsets"), "subsets")
-        newest = None if attempt.backfill_end else Manifest.find(Manifest.location(attempt.root))
+        newest = None if attempt.is_backfill else Manifest.find(Manifest.location(attempt.root))
         attempt.save(Previous(key=newest.key if newest else None))
         ingested = attempt.save(
             ingest_source(dataset, attempt.root, connections, settled_only=settled_only, progress=report_progress)

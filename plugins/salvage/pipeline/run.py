@@ -26,7 +26,7 @@ from salvage.store.attempt import Attempt
 from salvage.store.manifest import Manifest
 from salvage.store.plan import Plan
 from salvage.store.publishing import Outcome
-from salvage.store.subsets import read_files
+from salvage.store.subsets import held_out_flags
 from salvage.store.tables import load_mask, load_table
 
 
@@ -139,11 +139,13 @@ class Run:
 
     @cached_property
     def sample(self) -> Sample:
-        rows, table = sample_rows(self.table), load_table(self.file("sample.arrow"))
+        rows = sample_rows(self.table)
+        table = load_table(self.file("sample.arrow"))
         if self.axis.order is not None:
             in_order = self.axis.order[np.isin(self.axis.order, rows, kind="table")]
             in_order = np.append(in_order, np.setdiff1d(rows, in_order))  # rows without a time
-            rows, table = in_order, table.take(np.searchsorted(rows, in_order))
+            table = table.take(np.searchsorted(rows, in_order))
+            rows = in_order
         return Sample(rows, table, None if self.time is None else self.time.take(rows))
 
     @cached_property
@@ -159,8 +161,7 @@ class Run:
         """The target, null in the held-out rows. Nothing here may read it in any other form."""
         if self.dataset.target is None or self.plan.held_out is None:
             return None
-        is_held_out = np.zeros(self.table.rows, bool)
-        is_held_out[read_files(self.root, [self.plan.held_out.file])[0].to_numpy()] = True
+        is_held_out = held_out_flags(self.root, self.plan.held_out, self.table.rows)
         return pc.if_else(is_held_out, None, self.roles[self.dataset.target])
 
     def bias(self, rank: int) -> Bias:

@@ -8,17 +8,19 @@ from salvage.store.publishing import faults, published_runs
 
 
 def verify_output(root: Location) -> tuple[int, list[str]]:
-    """How many files were checked, and what is wrong with them."""
+    """Return how many files were checked, and what is wrong with them."""
     # In this order, a run that is published meanwhile cannot be seen in the mirror alone.
-    mirror, runs = Manifest.find(Manifest.location(root)), published_runs(root)
+    mirror = Manifest.find(Manifest.location(root))
+    runs = published_runs(root)
     if not runs and mirror is None:
         raise InputError(f"{root} holds no published run")
-    files = {(file.path, file.checksum): file for run in [*runs, *filter(None, [mirror])] for file in run.files}
-    scores = score_log.stored_files(root)
-    files |= {(file.path, file.checksum): file for file in registry.stored_files(root) + scores}
-    if found := faults(root, files.values()):
+    run_files = [file for run in filter(None, [*runs, mirror]) for file in run.files]
+    score_files = score_log.stored_files(root)
+    files = {(file.path, file.checksum): file for file in [*run_files, *registry.stored_files(root), *score_files]}
+    found = faults(root, files.values())
+    if found:
         # A batch that was published meanwhile removes the files of the watermark that it replaces.
-        replaced = {file.path for file in scores} - {file.path for file in score_log.stored_files(root)}
+        replaced = {file.path for file in score_files} - {file.path for file in score_log.stored_files(root)}
         found = [fault for fault in found if not fault.startswith(tuple(replaced))]
     if mirror and mirror not in runs:
         found.append(f"runs/{mirror.key}/manifest.json is missing, or differs from manifest.json")

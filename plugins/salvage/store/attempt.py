@@ -15,6 +15,7 @@ from salvage.core.records import Record
 from salvage.core.storage import Location, token
 from salvage.dataset import Dataset
 from salvage.errors import InputError, SalvageError
+from salvage.store.owner import claim_output, require_unclaimed
 
 R = TypeVar("R", bound=Record)
 Kind = Literal["prepare", "train", "score"]
@@ -31,6 +32,8 @@ class Request(Record):
     """The `dag_id` and `run_id`, where Airflow started it."""
     backfill_end: datetime | None = None
     """The end of the data interval, where an Airflow backfill started it."""
+    is_narrowed: bool = False
+    """Whether a manual trigger asked for only part of the Dataset's source."""
 
 
 class StageStatus(Record):
@@ -69,10 +72,23 @@ class Attempt:
         dataset: Dataset,
         origin: dict[str, str] | None = None,
         backfill_end: datetime | None = None,
+        *,
+        is_narrowed: bool = False,
+        is_bare_file: bool = False,
     ) -> Self:
+        """Begin an attempt, unless the output belongs to another Dataset.
+
+        A bare file on the command line has no Dataset, so it claims nothing, and any model may score it.
+        """
+        if is_bare_file and kind == "prepare":
+            require_unclaimed(root)
+        elif not is_bare_file and kind != "train":  # training starts from a run that the output holds already
+            claim_output(root, dataset.name)
         attempt = cls(root, f"{datetime.now(UTC):{_TIME}}-{kind}-{token()}")
         settings = dataset.model_dump(mode="json", exclude_defaults=True)
-        attempt.save(Request(settings=settings, origin=origin or {}, backfill_end=backfill_end))
+        attempt.save(
+            Request(settings=settings, origin=origin or {}, backfill_end=backfill_end, is_narrowed=is_narrowed)
+        )
         return attempt
 
     @classmethod
@@ -100,6 +116,11 @@ class Attempt:
     def backfill_end(self) -> datetime | None:
         """The past moment that it reproduces, if it is a backfill."""
         return self.dataset.until or self.load(Request).backfill_end
+
+    @property
+    def is_backfill(self) -> bool:
+        """Whether it covers the past, or only part of the source. Such a run never becomes the newest."""
+        return self.backfill_end is not None or self.load(Request).is_narrowed
 
     def with_settings(self, **changes: Any) -> Self:
         """Change settings for the stages still to run."""
@@ -137,7 +158,8 @@ class Attempt:
         Mapped tasks must not use this: the record has one writer at a time.
         """
         status = StageStatus(stage=name, state="running")
-        progress = self.save(Progress(stages=[*takewhile(lambda s: s.stage != name, self.stages), status]))
+        before = takewhile(lambda earlier: earlier.stage != name, self.stages)
+        progress = self.save(Progress(stages=[*before, status]))
         start = time.perf_counter()
         try:
             yield

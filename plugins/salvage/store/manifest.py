@@ -11,6 +11,8 @@ from salvage.core.storage import Location
 from salvage.errors import InputError
 
 FORMAT = 2
+KEY_PATTERN = "[0-9a-f]{20}"
+"""What the key of a run looks like."""
 
 
 class Versioned(Record):
@@ -98,8 +100,9 @@ class Manifest(Versioned):
 
     @classmethod
     def of_run(cls, root: Location, key: str | None = None) -> Self:
-        """The run with this key, or else the newest."""
-        if (manifest := cls.find(cls.location(root, key))) is None:
+        """Return the manifest of the run with this key, or else of the newest run."""
+        manifest = cls.find(cls.location(root, key))
+        if manifest is None:
             raise InputError(f"{root} holds no published run" + (f" with the key {key}" if key else ""))
         return manifest
 

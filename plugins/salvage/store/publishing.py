@@ -1,5 +1,6 @@
 """Making a run visible, and checking that it is still as it was published."""
 
+import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ from salvage.core.records import Record, StoredFile
 from salvage.core.storage import Location
 from salvage.errors import InputError
 from salvage.store.attempt import Attempt
-from salvage.store.manifest import Manifest
+from salvage.store.manifest import KEY_PATTERN, Manifest
 
 
 class Outcome(Record):
@@ -26,7 +27,7 @@ def publish(attempt: Attempt, manifest: Manifest) -> Manifest:
         (attempt.root / data.path).sync()
     if file.create(manifest.to_bytes()):
         file.parent.sync()
-    attempt.save(Outcome(key=manifest.key, is_backfill=attempt.backfill_end is not None))
+    attempt.save(Outcome(key=manifest.key, is_backfill=attempt.is_backfill))
     _mirror_newest(attempt.root)
     return Manifest.load(file)
 
@@ -34,21 +35,25 @@ def publish(attempt: Attempt, manifest: Manifest) -> Manifest:
 def _mirror_newest(root: Location) -> None:
     # Each publisher looks again after writing, so whatever order they write in, the last one leaves it right.
     mirror = Manifest.location(root)
-    while (newest := _newest_manifest(root)) and newest != mirror.read():
+    newest = _newest_manifest(root)
+    while newest and newest != mirror.read():
         mirror.replace(newest)
+        newest = _newest_manifest(root)
 
 
 def _newest_manifest(root: Location) -> bytes | None:
-    """That of the attempt that started last, since it saw the latest state of the data."""
+    """Return the manifest of the attempt that started last, since it saw the latest state of the data."""
     for attempt in Attempt.newest_first(root, "prepare"):
-        if (outcome := attempt.find(Outcome)) and not outcome.is_backfill:
+        outcome = attempt.find(Outcome)
+        if outcome and not outcome.is_backfill:
             return Manifest.location(root, outcome.key).read()
     return None
 
 
 def published_runs(root: Location) -> list[Manifest]:
-    """Oldest first."""
-    found = (Manifest.find(folder / "manifest.json") for folder in (root / "runs").children())
+    """Return the manifest of each published run, oldest first."""
+    keys = [folder.name for folder in (root / "runs").children() if re.fullmatch(KEY_PATTERN, folder.name)]
+    found = (Manifest.find(Manifest.location(root, key)) for key in keys)
     return sorted(filter(None, found), key=lambda manifest: manifest.published)
 
 
@@ -66,7 +71,8 @@ def faults(root: Location, files: Iterable[StoredFile]) -> list[str]:
 
 
 def require_intact(root: Location, files: Iterable[StoredFile]) -> None:
-    if found := faults(root, files):
+    found = faults(root, files)
+    if found:
         more = f" (and {len(found) - 3} more)" if len(found) > 3 else ""
         way_out = "restore from a backup, or delete the run's folder and prepare it again"
         raise InputError(f"in {root}, {'; '.join(found[:3])}{more}; {way_out}")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +15,17 @@ from numpy.typing import NDArray
 from salvage.core.parts import IngestedTable, Span
 from salvage.core.records import StoredFile
 from salvage.core.storage import Connections, Location, Place
+from salvage.core.tables import Flags
 from salvage.errors import InputError
-from salvage.store.manifest import Manifest
+from salvage.store.manifest import HeldOut, Manifest
 from salvage.store.publishing import require_intact
 
 if TYPE_CHECKING:
     import pandas as pd
 
-ROW, CONFIDENCE = "_row", "_confidence"
+ROW = "_row"
+CONFIDENCE = "_confidence"
+HELD_OUT = "_held_out"
 _LONG_RUN = 1000
 """Between outages, rows are kept in long runs, which all cuts can share as slices of one batch."""
 _HELD_BYTES = 340_000_000
@@ -55,9 +58,8 @@ def write_cuts(
             rows = slice(offset, offset + len(batch))
             batch = batch.append_column(ROW, [np.arange(rows.start, rows.stop)])
             batch = batch.append_column(CONFIDENCE, [confidence[rows]])
-            held += batch.get_total_buffer_size() + sum(
-                pool.map(partial(_Writer.hold, batch=batch, rows=rows), writers)
-            )
+            copied = pool.map(partial(_Writer.hold, batch=batch, rows=rows), writers)
+            held += batch.get_total_buffer_size() + sum(copied)
             if held > _HELD_BYTES:
                 list(pool.map(_Writer.flush, writers))
                 held = 0
@@ -76,12 +78,15 @@ def _open(cut: Cut, source: pa.Schema) -> pq.ParquetWriter:
 
 class _Writer:
     def __init__(self, cut: Cut, parquet: pq.ParquetWriter) -> None:
-        self.cut, self.parquet, self.rows = cut, parquet, 0
+        self.cut = cut
+        self.parquet = parquet
+        self.rows = 0
         self.held: list[pa.Table] = []
 
     def hold(self, batch: pa.Table, rows: slice) -> int:
         """Keep this cut's share of a batch for the next row group, and say how many bytes that has copied."""
-        keep, table = self.cut.keep[rows], batch.select(self.parquet.schema.names)
+        keep = self.cut.keep[rows]
+        table = batch.select(self.parquet.schema.names)
         self.rows += int(np.count_nonzero(keep))
         edges = np.flatnonzero(np.diff(keep, prepend=False, append=False)).tolist()
         if len(edges) * _LONG_RUN <= len(keep):
@@ -117,14 +122,44 @@ def read_files(root: Location, files: Iterable[StoredFile], columns: list[str] |
     return pa.concat_tables(tables)
 
 
-def load(out_dir: Place, rank: int = 1, run: str | None = None) -> "pd.DataFrame":
-    """The sub-set of this rank from the newest published run, or the run with that key, checked by its checksum."""
+def held_out_flags(root: Location, held_out: HeldOut | None, rows: int) -> Flags:
+    """Flag the held-out rows of an ingested table that has this many rows."""
+    flags = np.zeros(rows, bool)
+    if held_out:
+        flags[read_files(root, [held_out.file])[ROW].to_numpy()] = True
+    return flags
+
+
+def load(
+    out_dir: Place, rank: int = 1, run: str | None = None, *, held_out: Literal["keep", "drop", "mark"] = "keep"
+) -> "pd.DataFrame":
+    """Return a published sub-set, after checking its files against their checksums.
+
+    Args:
+        out_dir: The Dataset's output folder.
+        rank: Which sub-set, from 1 for the largest.
+        run: The key of a run. The default is the newest run.
+        held_out: What to do with the rows whose labels the search has not seen, and on which a model can therefore
+            be judged: `keep` them unmarked, `drop` them, or `mark` them in the column `_held_out`.
+
+    Example:
+        >>> rows = salvage.load("salvaged", held_out="mark")
+        >>> training, test = rows[~rows["_held_out"]], rows[rows["_held_out"]]
+    """
+    if held_out not in ("keep", "drop", "mark"):
+        raise InputError(f"held_out is 'keep', 'drop' or 'mark', not {held_out!r}")
     root = Connections().locate(out_dir)
-    subsets = Manifest.of_run(root, run).subsets
-    if not 1 <= rank <= len(subsets):
-        raise InputError(f"{root} has no sub-set of rank {rank}; its ranks are 1 to {len(subsets)}")
-    require_intact(root, subsets[rank - 1].files)
-    return to_pandas(read_files(root, subsets[rank - 1].files))
+    manifest = Manifest.of_run(root, run)
+    if not 1 <= rank <= len(manifest.subsets):
+        raise InputError(f"{root} has no sub-set of rank {rank}; its ranks are 1 to {len(manifest.subsets)}")
+    files = manifest.subsets[rank - 1].files
+    require_intact(root, files)
+    table = read_files(root, files)
+    if held_out == "keep":
+        return to_pandas(table)
+    require_intact(root, [manifest.held_out.file] if manifest.held_out else [])
+    is_held_out = held_out_flags(root, manifest.held_out, manifest.source.rows)[table[ROW].to_numpy()]
+    return to_pandas(table.filter(~is_held_out) if held_out == "drop" else table.append_column(HELD_OUT, [is_held_out]))
 
 
 def to_pandas(table: pa.Table) -> "pd.DataFrame":
