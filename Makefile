@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+COMMA := ,
+EXTRAS := dev,s3,azure,sftp,postgres,celery,delta,iceberg,mlflow,openlineage
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements.txt --editable
 
 .PHONY: demo ui test server-test cluster-test lint benchmark lock
@@ -32,7 +34,7 @@ benchmark: $(VENV)/.dev
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate \
-		--extra dev --extra s3 --extra postgres --extra celery --extra delta --extra iceberg --output-file requirements.txt
+		$(addprefix --extra ,$(subst $(COMMA), ,$(EXTRAS))) --output-file requirements.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -43,5 +45,5 @@ $(VENV)/.base: pyproject.toml requirements.txt | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml requirements.txt | $(BIN)/uv
-	$(INSTALL) '.[dev,s3,postgres,celery,delta,iceberg]'
+	$(INSTALL) '.[$(EXTRAS)]'
 	@touch $@ $(VENV)/.base

@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from salvage.errors import InputError
 from salvage.settings.base import Duration
+from salvage.settings.export import Export
 from salvage.settings.guards import Guards
 from salvage.settings.imputation import Imputation
 from salvage.settings.scoring import Scoring
@@ -24,7 +25,17 @@ from salvage.settings.training import Training
 MAX_YAML_BYTES = 4_000_000
 MAX_YAML_VALUES = 1_000_000
 # These say where and when the work is done, and change no result.
-_OPERATIONAL = {"output", "output_conn_id", "schedule", "settle", "max_age", "retention", "cells_per_task", "scoring"}
+_OPERATIONAL = {
+    "output",
+    "output_conn_id",
+    "schedule",
+    "settle",
+    "max_age",
+    "retention",
+    "cells_per_task",
+    "scoring",
+    "export",
+}
 
 
 class Dataset(Source, SearchSettings):
@@ -60,6 +71,8 @@ class Dataset(Source, SearchSettings):
     """How gaps are filled when scoring."""
     scoring: Scoring = Scoring()
     """Which rows are scored, and which are flagged for review."""
+    export: Export = Export()
+    """Where copies of the results go: a database table, MLflow, a Great Expectations project."""
 
     @model_validator(mode="after")
     def _name_the_unnamed(self) -> Self:
@@ -84,10 +97,11 @@ class Dataset(Source, SearchSettings):
     def from_yaml(cls, path: str | os.PathLike[str]) -> Self:
         """Load a file. Its name is the default `name`, and relative paths in it start from its folder."""
         file = Path(path).absolute()
+        name = re.sub(r"[^\w.-]+", "_", file.stem)
         try:
             if file.stat().st_size > MAX_YAML_BYTES:
                 raise InputError(f"a Dataset file may have {MAX_YAML_BYTES:,} bytes; is this a data file?")
-            return cls.parse({"name": file.stem} | settings_from_yaml(file.read_bytes())).rooted(file.parent)
+            return cls.parse({"name": name} | settings_from_yaml(file.read_bytes())).rooted(file.parent)
         except FileNotFoundError:
             raise InputError(f"{file} does not exist") from None
         except InputError as error:
@@ -112,6 +126,7 @@ class Dataset(Source, SearchSettings):
         guards = settings.get("guards", {})
         feeds = [settings, settings.get("labels", {}), settings.get("scoring", {}), *settings.get("join", [])]
         places = [(feed, "source") for feed in feeds] + [(settings, "output"), (guards, "folder")]
+        places.append((settings.get("export", {}), "great_expectations"))
         for section, key in places:
             if key in section:
                 section[key] = root(section[key])
