@@ -1,26 +1,39 @@
 """How one file is read. Whatever is left out is found from the file, which is refused where it is ambiguous."""
 
 import codecs
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from salvage.settings.base import Duration, Names, Settings
 from salvage.settings.roles import Roles
 
+Aggregate = Literal["mean", "min", "max", "sum", "std", "count", "first", "last"]
+Aggregates = Annotated[list[Aggregate], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
 
 class ColumnRules(Settings):
+    """The settings of one column."""
+
     missing: Names = Field(default=[])
     """Markers of this column alone."""
     keep: Names = Field(default=[])
-    """Markers that are values in this column, such as the country code NA."""
+    """Markers and gap codes that are values in this column, such as the country code NA or a true -200."""
     text: bool = False
     """Keep the cells as text, though they look like numbers or dates."""
     range: tuple[float | None, float | None] | None = None
     """The lowest and highest valid reading. `null` is no limit."""
     stuck: Duration | None = None
     """A reading that stays the same for this long is missing."""
+    hold: Duration | None = None
+    """How long a reading of a slow sensor stands for later rows."""
+    aggregate: Aggregates = Field(default=[])
+    """How the readings of one grid step or id are combined: one way, or several."""
+    aliases: Names = Field(default=[])
+    """Other names under which files have this column, as after a sensor was renamed."""
+    empty: float | str | None = None
+    """The value that an empty cell stands for, such as 0 where nothing was added."""
 
     @model_validator(mode="after")
     def _range_is_ordered(self) -> Self:
@@ -31,13 +44,20 @@ class ColumnRules(Settings):
 
 
 class Reading(Roles):
+    """The settings that decide how a file's cells are read."""
+
     missing: Names = Field(default=[])
     """Words and numbers that stand for a missing cell in any column, beside the default markers."""
     columns: dict[str, ColumnRules] = Field(default={})
+    """The settings of single columns, by name."""
     delimiter: str | None = Field(default=None, pattern=r"^[\t !#-~]$")
+    """The character between the cells of delimited text."""
     encoding: str | None = None
+    """The Python codec of text files, such as cp1250. It overrides the detected one."""
     decimal: Literal[".", ","] | None = None
+    """The mark before decimals."""
     day_first: bool | None = None
+    """Whether 01/02/2024 is the first of February."""
     time_format: str | None = None
     """How the `time` column is spelled, in the codes of `strptime`."""
     timezone: str | None = None

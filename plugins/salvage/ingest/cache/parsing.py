@@ -33,6 +33,7 @@ from salvage.settings.source import Source
 SHARED_SIZES = range(1 << 16, 1 << 22)
 """Bytes. Parsing a smaller file is mostly Python, which threads slow down; a larger one uses all cores itself."""
 PIECE_FILES = 16
+PARSING_RULES = ("missing", "keep", "text")
 _CHANGED = "changed while it was read; run again once it is written"
 _NO_PARTITION = ("__HIVE_DEFAULT_PARTITION__", "")
 
@@ -313,7 +314,7 @@ def _reading(source: Source, hints: Hints = NO_HINTS) -> Reading:
         given["day_first"] = hints.day_first
     for name in filter(None, [*hints.text, source.long and source.long.tag, source.long and source.long.quality]):
         columns[name] = columns.get(name, {}) | {"text": True}
-    columns = {name: {k: v for k, v in rules.items() if k not in ("range", "stuck")} for name, rules in columns.items()}
+    columns = {name: {k: v for k, v in rules.items() if k in PARSING_RULES} for name, rules in columns.items()}
     return Reading.parse(given | {"columns": {name: rules for name, rules in columns.items() if rules}})
 
 

@@ -15,12 +15,22 @@ from salvage.ingest.discover.listing import printable
 from salvage.ingest.read import delimited, json_lines, names, parquet, sheets, together
 from salvage.ingest.read.convert import Converter
 from salvage.ingest.read.damage import blaming
+from salvage.ingest.read.grammar import parse_numbers, parse_times
 from salvage.ingest.read.infer_types import AmbiguousDates, describe
 from salvage.ingest.read.source import Source, block_of
 from salvage.ingest.read.streams import Content
 from salvage.settings.reading import Reading
 
-__all__ = ["VERSION", "AmbiguousDates", "FileReading", "clean", "parse", "parse_together"]
+__all__ = [
+    "VERSION",
+    "AmbiguousDates",
+    "FileReading",
+    "clean",
+    "parse",
+    "parse_numbers",
+    "parse_times",
+    "parse_together",
+]
 
 VERSION = 2
 """Raised whenever a file would be read differently, so that parts made before are not used again."""
