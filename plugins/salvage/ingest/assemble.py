@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from salvage.core.keys import RowKey
 from salvage.core.parts import IngestedTable
 from salvage.core.storage import Connections, Location
 from salvage.core.tables import is_text, observed
@@ -139,6 +140,9 @@ def _combine(
         checks.require_rows(source, parts, findings)
         schema = unite(parts, keys)
     findings.time, findings.pivoted = declared[:1] if layout else declared, layout is not None
+    partitions = list(dict.fromkeys(name for file in files for name in file.version.file.partition))
+    roles = source.model_copy(update={"time": findings.time})
+    findings.row_key = RowKey.of(roles, [name for name in partitions if name in schema.names])
     reporting.add_words(cache, parts if layout else [file.part for file in files], findings)
     if declared:
         findings.window = window.bounds(parts, time_type(schema, findings.time))

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from datetime import datetime
-from typing import Literal, SupportsInt
+from typing import Literal, SupportsInt, TypeVar
 
 from pydantic import Field
 
+from salvage.core.keys import RowKey
 from salvage.core.parts import PartList
 from salvage.core.records import Record
+from salvage.settings.roles import Roles
 
+S = TypeVar("S", bound=Roles)
 Change = Literal["appeared", "vanished", "intermittent", "type"]
 Counts = dict[str, dict[str, int]]
 """Cells by column, then by marker, word or rule."""
@@ -51,6 +54,31 @@ class Words(Record):
     """The setting that would declare them missing."""
 
 
+class JoinMatch(Record):
+    """How well a joined source, or the labels, matched the rows."""
+
+    name: str
+    source: str
+    by: Literal["id", "time"]
+    columns: list[str]
+    """The columns that it brings, by their names in the table."""
+    rows: int
+    matched_rows: int
+    keys: int
+    """The distinct ids or times of the joined source. Times outside the rows' period are left out."""
+    unmatched_keys: int
+    examples: list[str]
+    """Some of the keys that match no row."""
+
+
+class StrayTime(Record):
+    """Rows dated far from all others, or long after their file was written."""
+
+    file: str
+    time: str
+    rows: int
+
+
 class Findings(Record):
     files: list[IngestedFile] = Field(default=[])
     skipped: list[SkippedFile] = Field(default=[])
@@ -61,6 +89,14 @@ class Findings(Record):
     words: list[Words] = Field(default=[])
     pivoted: bool = False
     held_cells: int = 0
+    held: dict[str, int] = Field(default={})
+    """By column, the cells that repeat an earlier reading because of `hold`."""
+    joins: list[JoinMatch] = Field(default=[])
+    labels: JoinMatch | None = None
+    stray_times: list[StrayTime] = Field(default=[])
+    open_step: datetime | None = None
+    """On a grid, the start of the newest step. It may still get readings, so rows from here on can change."""
+    row_key: RowKey = Field(default_factory=RowKey)
     dropped_rows: dict[str, int] = Field(default={})
     time: list[str] = Field(default=[])
     """The `time` role, or the time column of a WinCC log."""
@@ -77,6 +113,10 @@ class Ingested(Findings):
     stored_as = "ingested"
 
     table: PartList
+
+    def with_roles(self, dataset: S) -> S:
+        """Return the settings with the roles that the data supplied, such as the time column of a WinCC log."""
+        return dataset if dataset.time == self.time else dataset.model_copy(update={"time": self.time})
 
 
 class Look(Record):

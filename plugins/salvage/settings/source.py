@@ -2,15 +2,20 @@
 
 import os
 import re
+from collections import Counter
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from salvage.settings.base import Duration, Names, Settings
 from salvage.settings.reading import ColumnRules, Reading
 
 Period = Annotated[Duration, Field(gt=timedelta(0))]
+Aggregate = Literal["mean", "min", "max", "sum", "std", "count", "first", "last"]
+Aggregates = Annotated[
+    list[Aggregate], BeforeValidator(lambda given: [given] if isinstance(given, str) else given), Field(min_length=1)
+]
 _CREDENTIALS = re.compile(r"://[^/]*:[^/]*@|https?://[^/]*@|https?://.*[?&][^=&]*(sig|token|key|pass|secret)", re.I)
 
 
@@ -18,12 +23,17 @@ class Long(Settings):
     """A source with one reading a row. WinCC's columns need no naming."""
 
     tag: str | None = None
+    """The column that names the sensor."""
     value: str | None = None
+    """The column that holds the reading."""
     quality: str | None = None
+    """The column of quality flags. A reading whose flag is not among `good` is missing."""
     good: Names = Field(default=["good", "ok", "192"])
     """The quality flags, in any case, of readings that count. 0 and 1 are left out, since systems differ on them."""
     grid: Period | None = None
-    aggregate: Literal["mean", "min", "max", "sum", "first", "last"] | None = None
+    """The same as the source's own `grid`."""
+    aggregate: Aggregate | None = None
+    """The same as the source's own `aggregate`."""
     hold: Period | dict[str, Period] | None = None
     """How long a reading stands for later rows: for all tags, or by tag."""
 
@@ -43,12 +53,19 @@ class Condition(Settings):
     """What a row must meet to stay."""
 
     min: float | None = None
+    """The value is at least this."""
     max: float | None = None
+    """The value is at most this."""
     above: float | None = None
+    """The value is greater than this."""
     below: float | None = None
+    """The value is less than this."""
     one_of: list[str | bool] = Field(default=[])
+    """The value is one of these, in any letter case."""
     none_of: list[str | bool] = Field(default=[])
+    """The value is none of these."""
     keep_missing: bool = False
+    """Whether a row without a value stays."""
 
     @field_validator("one_of", "none_of", mode="before")
     @classmethod
@@ -61,8 +78,11 @@ class Feed(Reading):
     """Files, or a query."""
 
     source: str | None = Field(default=None, min_length=1)
+    """A file, folder or glob, on a disk or an object store."""
     conn_id: str | None = None
+    """The Airflow connection of the store or database."""
     query: str | None = Field(default=None, min_length=1)
+    """SQL to run on `conn_id`, in place of `source`."""
 
     @field_validator("source", mode="before")
     @classmethod
@@ -92,44 +112,122 @@ class Labels(Feed):
     lag: Duration = timedelta(0)
     """How long after the process moment that it describes a result is stamped."""
     tolerance: Duration | None = None
+    """How far a row may lie from that moment, before or after it."""
+    later_only: bool = False
+    """By id: whether a result counts only if it is stamped later than its row."""
+    across_machines: bool = False
+    """By id: whether a result that names no machine labels the rows of its id on every machine."""
 
     @model_validator(mode="after")
-    def _lag_has_a_tolerance(self) -> Self:
+    def _settings_fit_the_join(self) -> Self:
         if self.lag and self.tolerance is None:
             raise ValueError("a lag needs a tolerance, such as tolerance: 10min")
+        if self.later_only and self.tolerance is not None:
+            raise ValueError("later_only is for labels that join by id; leave out tolerance")
         return self
 
 
-class Source(Feed):
+class CleanedFeed(Feed):
+    """A feed with the rules for its own rows. The main source and each joined one have these."""
+
     long: Long | None = None
+    """How to pivot a table of one reading a row."""
     range: tuple[float | None, float | None] | None = None
     """The valid range of every number feature that has none of its own."""
     stuck: Duration | None = None
     """The same for stuck sensors. A column's own `stuck: 0s` exempts it."""
     filter: dict[str, Condition] = Field(default={})
-    labels: Labels | None = None
+    """By column, what a row must meet to stay."""
     overlap: Literal["auto", "replace", "keep"] = "auto"
-    """Whether a newer file's row replaces an older file's row of the same time, id and group.
+    """What happens where two files hold the same key with different values.
 
-    `auto` replaces, unless the files' readings are as unlike as those of different machines.
+    `auto` refuses the run, `replace` takes the newer file's values, and `keep` keeps every row of every file.
     """
+
+    @model_validator(mode="after")
+    def _range_is_ordered(self) -> Self:
+        ColumnRules.parse({"range": self.range})
+        return self
+
+
+class Join(CleanedFeed):
+    """A further source, joined by time if there is a tolerance, else by id. Roles default to the Dataset's."""
+
+    name: str = Field(pattern=r"^\w[\w -]{0,63}$")
+    """Starts the names of its columns: `<name>.<column>`, or `<name>.<column>.<aggregate>`."""
+    tolerance: Duration | None = None
+    """How old a reading may be. Each row takes the latest one at or before its time."""
+    aggregate: Aggregates | dict[str, Aggregates] | None = None
+    """How to combine the rows of one id, or those within the tolerance: for all columns, or by column."""
+    duration: tuple[str, str] | None = None
+    """A start and an end column. They are replaced by the column `duration`, in seconds."""
+
+
+class Source(CleanedFeed):
+    """All settings that decide which rows and cells the ingested table has."""
+
+    grid: Period | None = None
+    """Make one row for each step of this length, named by the step's start."""
+    aggregate: Aggregate | None = None
+    """How to combine the readings of a step. Without a grid, it combines those of each `id` into one row."""
+    hold: Period | None = None
+    """How long a reading stands for later rows, in every feature that has no hold of its own."""
+    join: list[Join] = Field(default=[])
+    """Further sources, whose columns are added to each row."""
+    labels: Labels | None = None
+    """The source of the target."""
     window: Period | None = None
+    """How much history to keep, counted back from `until` or the newest row."""
     until: datetime | None = None
+    """The time of the last row to keep."""
     settle: Duration = timedelta(minutes=1)
     """How long a file must lie unchanged before the watcher takes it."""
 
+    @property
+    def feeds(self) -> list[Feed]:
+        """The source itself, its joins and its labels."""
+        return [self, *self.join, *([self.labels] if self.labels else [])]
+
+    @property
+    def step(self) -> timedelta | None:
+        """The grid, wherever it is set."""
+        return self.grid or (self.long.grid if self.long else None)
+
     @model_validator(mode="after")
     def _rules_are_consistent(self) -> Self:
-        ColumnRules.parse({"range": self.range})
         if self.long and self.long.tag and not self.time:
             raise ValueError("a long source needs time, the name of its time column")
         for name, rules in self.columns.items():
             if rules.stuck and self.long and self.long.hold_of(name):
                 raise ValueError(f"{name!r} is held, so it repeats on purpose and cannot have a stuck rule")
-        if self.stuck and self.long and isinstance(self.long.hold, timedelta):
+        if self.stuck and (self.hold or (self.long and isinstance(self.long.hold, timedelta))):
             raise ValueError("all tags are held, so they repeat on purpose; hold them by name, or leave out stuck")
+        return self
+
+    @model_validator(mode="after")
+    def _grid_is_consistent(self) -> Self:
+        if self.long and self.long.grid and (self.grid or self.aggregate):
+            raise ValueError("grid and aggregate are set in long already; set them in one place")
+        if self.grid and not self.aggregate:
+            raise ValueError("a grid needs aggregate, such as grid: 5min with aggregate: mean")
+        if self.aggregate and not self.grid and not self.id:
+            raise ValueError("aggregate needs grid, for one row a step, or id, for one row an id")
+        return self
+
+    @model_validator(mode="after")
+    def _joins_have_keys(self) -> Self:
         if self.labels and self.target is None:
             raise ValueError("labels need target, the name of the column that they bring")
         if self.labels and self.labels.tolerance is None and self.id is None:
             raise ValueError("labels join by id, or by time within labels.tolerance; set one of them")
+        for name, count in Counter(join.name for join in self.join).items():
+            if count > 1 or name == "labels":
+                raise ValueError(f"the join name {name!r} is taken; give each join a name of its own")
+        for join in self.join:
+            if self.id is None and (join.tolerance is None or join.id):
+                raise ValueError(f"the join {join.name!r} goes by id, or by time within its tolerance; set one of them")
+            if join.group and not self.group:
+                raise ValueError(f"the join {join.name!r} has a group, so the source needs one too")
+            if join.target:
+                raise ValueError(f"the join {join.name!r} cannot bring the target; use labels for that")
         return self
