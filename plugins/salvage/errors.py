@@ -1,4 +1,4 @@
-"""Errors that a retry cannot mend. Storage and network faults stay `OSError`, and are retried."""
+"""Errors in the data or the settings. Storage and network faults stay `OSError`, and are retried."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -12,6 +12,10 @@ class InputError(SalvageError, ValueError):
     """The data or the settings cannot be used as they are."""
 
 
+class ConnectionNotFoundError(InputError):
+    """Airflow gave no connection of this id. It says the same when a secrets backend is down, so tasks retry."""
+
+
 class GuardError(SalvageError):
     """An expectation of severity `fail` was not met."""
 
@@ -20,10 +24,14 @@ def unknown_name(kind: str, name: object, known: Iterable[object]) -> str:
     """Say that there is no such `kind`, and which valid name is nearest."""
     by_lowercase = {str(candidate).lower(): candidate for candidate in known}
     nearest = get_close_matches(str(name).lower(), by_lowercase, n=1, cutoff=0)
-    return f"there is no {kind} {name!r}" + (f"; the nearest is {by_lowercase[nearest[0]]!r}" if nearest else "")
+    message = f"there is no {kind} {name!r}"
+    if nearest:
+        message += f"; the nearest is {by_lowercase[nearest[0]]!r}"
+    return message
 
 
 def require_columns(wanted: Iterable[object], known: Iterable[object], setting: str) -> None:
+    """Raise `InputError` if the setting names a column that the table lacks."""
     names = set(known)
     for name in wanted:
         if name not in names:

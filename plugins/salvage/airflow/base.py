@@ -14,7 +14,7 @@ from salvage.airflow.catalog import complete, listed_dataset
 from salvage.airflow.form import apply_form
 from salvage.airflow.links import ReportLink
 from salvage.dataset import Dataset
-from salvage.errors import SalvageError
+from salvage.errors import ConnectionNotFoundError, SalvageError
 
 if TYPE_CHECKING:
     from salvage.core.storage import Connections, Location
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 HANDLE = "salvage_attempt"
 """The XCom key under which a task that starts an attempt leaves its handle, before it can fail."""
+_MAX_NAME_LENGTH = 64
 DatasetLike = Dataset | Mapping[str, Any] | str | os.PathLike[str]
 
 
@@ -29,6 +30,8 @@ DatasetLike = Dataset | Mapping[str, Any] | str | os.PathLike[str]
 def no_retry_on_bad_input() -> Iterator[None]:
     try:
         yield
+    except ConnectionNotFoundError:
+        raise
     except SalvageError as error:
         raise AirflowFailException(str(error)) from None
 
@@ -44,7 +47,7 @@ def output_of(dataset: Dataset) -> "Location":
 
 
 def handle_of(attempt: "Attempt") -> dict[str, Any]:
-    """All that another task needs to find the attempt."""
+    """Return all that another task needs to find the attempt."""
     return attempt.dataset.model_dump(include={"name", "output", "output_conn_id"}) | {"attempt": attempt.id}
 
 
@@ -83,7 +86,7 @@ class SalvageOperator(BaseOperator):
         return attempt
 
     def conclude(self, attempt: "Attempt", lines: Iterable[str], **figures: Any) -> dict[str, Any]:
-        """Log a summary, send its numbers to Airflow's metrics, and give what goes to the next task."""
+        """Log a summary, send its numbers to Airflow's metrics, and return what goes to the next task."""
         self.log.info("%s", "\n".join(lines))
         for name, value in figures.items():
             if isinstance(value, int | float):
@@ -140,22 +143,33 @@ class DatasetOperator(SalvageOperator):
         self.settled_only = settled_only
 
     def resolve(self, context: Context) -> Dataset:
+        """Return the Dataset with its templates rendered, and with this task's arguments applied."""
         dataset = self._given(context)
         settings = dataset.model_dump(include={"source", "query", "conn_id", "output", "output_conn_id"})
         # Each value is rendered exactly once, so that text from a trigger cannot become a template.
         settings = self.render_template(settings, context)
-        given = {key: getattr(self, key) for key in ("source", "conn_id", "output_conn_id", "until")}
-        settings |= {key: value for key, value in (given | {"output": self.output_dir}).items() if value}
+        overrides = {
+            "source": self.source,
+            "conn_id": self.conn_id,
+            "output": self.output_dir,
+            "output_conn_id": self.output_conn_id,
+            "until": self.until,
+        }
+        settings |= {key: value for key, value in overrides.items() if value}
         if dataset.window and not (self.until or dataset.until):
             settings["until"] = _backfill_end(context)
         if "name" not in dataset.model_fields_set:
-            group = self.task_id.rpartition(".")[0]
-            settings["name"] = re.sub(r"^\W+", "", f"{self.dag_id}.{group}".rstrip(".")[-64:])
+            settings["name"] = self._default_name()
         dataset = complete(dataset.updated(**settings))
         return apply_form(dataset, context["params"]) if self.form else dataset
 
     def wants_settled_only(self, context: Context) -> bool:
         return self.settled_only or bool(context["params"].get("settled_only"))
+
+    def _default_name(self) -> str:
+        group = self.task_id.rpartition(".")[0]
+        name = f"{self.dag_id}.{group}".rstrip(".")[-_MAX_NAME_LENGTH:]
+        return re.sub(r"^\W+", "", name)
 
     def _given(self, context: Context) -> Dataset:
         if self.dataset is None:

@@ -9,7 +9,7 @@ from salvage.errors import SalvageError
 
 
 class PlanFilesOperator(DatasetOperator):
-    """Deal the files not yet parsed into batches. A small input gives none."""
+    """Split the files that are not parsed yet into batches. A small input gives none."""
 
     def work(self, context: Context) -> list[list[str]]:
         from salvage.pipeline.sharing import file_batches
@@ -22,6 +22,8 @@ class PlanFilesOperator(DatasetOperator):
 
 
 class ParseFilesOperator(DatasetOperator):
+    """Parse one batch of files."""
+
     def __init__(self, *, names: list[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.names = names
@@ -44,6 +46,8 @@ class PlanShardsOperator(AttemptOperator):
 
 
 class ShardOperator(AttemptOperator):
+    """Do one shard's part of a stage."""
+
     def __init__(self, *, job: Literal["scan", "write", "read_back"], shard: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.job = job

@@ -12,7 +12,7 @@ PUBLISHED = AssetAlias("salvage")
 
 
 def subsets_asset(name: str) -> Asset:
-    """The asset that is updated whenever the dataset of this name publishes a new run."""
+    """Return the asset that is updated whenever the dataset of this name publishes a new run."""
     return Asset(f"salvage/{name}")
 
 
@@ -39,7 +39,9 @@ class StageOperator(AttemptOperator):
 
         attempt = open_attempt(self.run)
         prepare.advance(attempt, self.stage)
-        if manifest := (run := Run(attempt)).published():
+        run = Run(attempt)
+        manifest = run.published()
+        if manifest:
             return self.conclude(attempt, [f"Nothing to do: this is published already, as run {manifest.key}"])
         lines, figures = describe.stage(run, self.stage)
         return self.conclude(attempt, lines, **figures)
@@ -68,21 +70,22 @@ class GuardOperator(StageOperator):
 class MaximizeOperator(StageOperator):
     """Search for the sub-sets.
 
-    :param steering: replaces the Dataset's settings of the search, such as `top_k`, `method` or `require`. Templated.
+    Any setting of the search, such as `top_k`, `method` or `require`, is an argument that replaces the Dataset's.
+    They are templated.
     """
 
     stage = "maximize"
-    template_fields: Sequence[str] = (*StageOperator.template_fields, "steering")
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "search")
 
-    def __init__(self, **kwargs: Any) -> None:
-        steering = {key: kwargs.pop(key) for key in SearchSettings.model_fields if key in kwargs}
-        steering |= kwargs.pop("steering", {})
+    def __init__(self, *, search: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        given = {key: kwargs.pop(key) for key in SearchSettings.model_fields if key in kwargs}
         super().__init__(**kwargs)
-        self.steering = steering
+        self.search = (search or {}) | given
 
     def work(self, context: Context) -> dict[str, Any]:
-        if self.steering and not (attempt := open_attempt(self.run)).is_done("publish"):
-            attempt.with_settings(**self.steering)
+        attempt = open_attempt(self.run)
+        if self.search and not attempt.is_done("publish"):
+            attempt.with_settings(**self.search)
         return super().work(context)
 
 

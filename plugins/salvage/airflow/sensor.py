@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
 from airflow.triggers.base import BaseTrigger, TriggerEvent
+from asgiref.sync import sync_to_async
 
 from salvage.airflow.base import DatasetOperator, connections, no_retry_on_bad_input, output_of
 from salvage.dataset import Dataset
@@ -26,7 +27,9 @@ class NewDataTrigger(BaseTrigger):
 
     def __init__(self, settings: dict[str, Any], reader: str, poke_interval: float) -> None:
         super().__init__()
-        self.settings, self.reader, self.poke_interval = settings, reader, poke_interval
+        self.settings = settings
+        self.reader = reader
+        self.poke_interval = poke_interval
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {"settings": self.settings, "reader": self.reader, "poke_interval": self.poke_interval}
@@ -35,9 +38,18 @@ class NewDataTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         # Sleeping first keeps a silent feed to one alert for each interval.
         await asyncio.sleep(self.poke_interval)
-        while not any(await asyncio.to_thread(lambda: watch_of(Dataset.parse(self.settings), self.reader).look())):
+        # Before Airflow 3.2.2, fetching a connection from a thread of asyncio's own stops every trigger.
+        while not await sync_to_async(self._needs_the_task, thread_sensitive=False)():
             await asyncio.sleep(self.poke_interval)
         yield TriggerEvent(True)
+
+    def _needs_the_task(self) -> bool:
+        try:
+            return any(watch_of(Dataset.parse(self.settings), self.reader).look())
+        except Exception:
+            # The task looks again. A fault that lasts then fails it with its own message.
+            self.log.exception("Could not look at the source")
+            return True
 
 
 class NewDataSensor(DatasetOperator):
@@ -53,7 +65,8 @@ class NewDataSensor(DatasetOperator):
         self.poke_interval = poke_interval
 
     def work(self, context: Context, has_waited: bool = False) -> str:
-        dataset, reader = self.resolve(context), f"{self.dag_id}.{self.task_id}"
+        dataset = self.resolve(context)
+        reader = f"{self.dag_id}.{self.task_id}"
         watch = watch_of(dataset, reader)
         seen, alert = watch.look()
         if seen is None:

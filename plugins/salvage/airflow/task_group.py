@@ -39,7 +39,7 @@ class SalvageTaskGroup(TaskGroup):
     ) -> None:
         reading = _take(kwargs, *DatasetOperator.template_fields, "form", "settled_only")
         reading["dataset"] = dataset
-        steering = _take(kwargs, *SearchSettings.model_fields)
+        search = _take(kwargs, *SearchSettings.model_fields)
         super().__init__(group_id=group_id, **kwargs)
         if reading.get("form"):
             self.dag.params.update(form_params())
@@ -49,7 +49,7 @@ class SalvageTaskGroup(TaskGroup):
             ingest = IngestOperator(task_id="ingest", **reading, **gather)
             profile = ProfileMissingnessOperator(task_id="profile", run=ingest.output, **gather)
             source_guard = GuardOperator(task_id="guard_source", scope="source", run=profile.output)
-            maximize = MaximizeOperator(task_id="maximize", run=source_guard.output, **steering)
+            maximize = MaximizeOperator(task_id="maximize", run=source_guard.output, **search)
             materialize = MaterializeSubsetsOperator(task_id="materialize", run=maximize.output, **gather)
             subset_guard = GuardOperator(task_id="guard_subsets", scope="subsets", run=materialize.output, **gather)
             self.publish = PublishOperator(task_id="publish", run=subset_guard.output)
@@ -58,8 +58,12 @@ class SalvageTaskGroup(TaskGroup):
                     task_id="trigger_training", run=self.publish.output, trigger_dag_id=train_dag_id
                 )
             if fan_out:
-                jobs = {"scan": (ingest, profile), "write": (maximize, materialize)}
-                _fan_out(ingest, reading, jobs | {"read_back": (materialize, subset_guard)})
+                jobs = {
+                    "scan": (ingest, profile),
+                    "write": (maximize, materialize),
+                    "read_back": (materialize, subset_guard),
+                }
+                _fan_out(ingest, reading, jobs)
 
 
 def _take(kwargs: dict[str, Any], *keys: str) -> dict[str, Any]:
@@ -67,6 +71,7 @@ def _take(kwargs: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def _fan_out(ingest: IngestOperator, reading: dict[str, Any], jobs: dict[str, tuple[BaseOperator, Any]]) -> None:
+    """Add the mapped tasks. `jobs` names, for each kind of shard task, the tasks before and after it."""
     files = PlanFilesOperator(task_id="plan_files", **reading)
     parse = ParseFilesOperator.partial(task_id="parse", retries=ingest.retries, **reading).expand(names=files.output)
     ingest.set_upstream([files, parse])

@@ -9,6 +9,7 @@ from airflow.sdk import Context
 
 from salvage.airflow.base import connections, handle_of, no_retry_on_bad_input, open_attempt
 from salvage.airflow.catalog import listed_dataset
+from salvage.airflow.ids import safe_id
 from salvage.airflow.links import ReportLink
 from salvage.errors import InputError
 
@@ -42,14 +43,16 @@ class TriggerTrainingOperator(TriggerDagRunOperator):
 
         with no_retry_on_bad_input():
             run = Run(open_attempt(self.run))
-            if (manifest := run.published()) is None:
+            manifest = run.published()
+            if manifest is None:
                 raise InputError("only a published run can be trained on; put this task after the publish task")
-            if reason := claim_training(run, manifest, self.trigger_dag_id):
+            reason = claim_training(run, manifest, self.trigger_dag_id)
+            if reason:
                 raise AirflowSkipException(f"Training is held back: {reason}")
         handle = handle_of(run.attempt)
         context["ti"].xcom_push(_HANDED_OVER, handle)
         # Airflow allows one run for each id, which makes this safe to retry and to run twice at once.
-        self.trigger_run_id = f"{manifest.dataset}__{manifest.key}-{digest(str(run.root))[:6]}"
+        self.trigger_run_id = f"{safe_id(manifest.dataset)}__{manifest.key}-{digest(str(run.root))[:6]}"
         self.conf = dict(self.conf or {}) | {
             "dataset": manifest.dataset,
             "run": manifest.key,

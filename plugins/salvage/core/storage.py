@@ -1,5 +1,6 @@
 """Files on any fsspec filesystem, with the atomic writes that publishing rests on."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -14,9 +15,17 @@ from fsspec.implementations.local import LocalFileSystem
 
 from salvage.errors import InputError
 
+_SINGLE_CLIENT_PROTOCOLS = {"sftp", "ssh", "ftp", "smb"}
+"""Their filesystems send every request through one client, which hangs or mixes up answers under threads."""
+_OBJECT_STORE_REQUESTS = 16
+"""Enough to hide an object store's latency."""
+_CHECKSUM_BLOCK_BYTES = 1 << 22
+_UNSUPPORTED = {errno.ENOSYS, errno.ENOTSUP, errno.EINVAL}
+"""What filesystems such as gcsfuse and SMB shares answer to a call that they lack."""
+
 
 def token() -> str:
-    """A name that no other writer will pick."""
+    """Return a name that no other writer will pick."""
     return secrets.token_hex(6)
 
 
@@ -26,6 +35,8 @@ def digest(text: str) -> str:
 
 @dataclass(frozen=True)
 class Location:
+    """A file or folder on a disk or in a store."""
+
     fs: fsspec.AbstractFileSystem
     path: str
 
@@ -42,6 +53,17 @@ class Location:
         return isinstance(self.fs, LocalFileSystem)
 
     @property
+    def is_thread_safe(self) -> bool:
+        """Whether several threads may use this filesystem at once."""
+        protocols = [self.fs.protocol] if isinstance(self.fs.protocol, str) else self.fs.protocol
+        return _SINGLE_CLIENT_PROTOCOLS.isdisjoint(protocols)
+
+    @property
+    def max_requests(self) -> int:
+        """How many requests to have in flight. On a disk, threads cost more than the waits that they hide."""
+        return _OBJECT_STORE_REQUESTS if self.is_thread_safe and not self.is_local else 1
+
+    @property
     def name(self) -> str:
         return PurePosixPath(self.path).name
 
@@ -53,7 +75,7 @@ class Location:
         return str(PurePosixPath(self.path).relative_to(folder.path))
 
     def read(self) -> bytes | None:
-        """The file's bytes, or None where there is no such file. Any other fault is raised, never taken for absence."""
+        """Return the file's bytes, or None if there is no such file. Any other fault is raised."""
         self.fs.invalidate_cache()  # object stores cache listings, which hides other workers' files
         try:
             return self.fs.cat_file(self.path)
@@ -74,10 +96,10 @@ class Location:
         return self.fs.open(self.path, "rb")
 
     def checksum(self) -> str:
-        """XXH3-128 of the content, as `xxhsum -H2` prints it."""
+        """Return the XXH3-128 of the content, as `xxhsum -H2` prints it."""
         hasher = xxhash.xxh3_128()
         with self.open() as file:
-            while block := file.read(1 << 22):
+            while block := file.read(_CHECKSUM_BLOCK_BYTES):
                 hasher.update(block)
         return hasher.hexdigest()
 
@@ -91,6 +113,9 @@ class Location:
             descriptor = os.open(self.path, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:
+                    raise
             finally:
                 os.close(descriptor)
 
@@ -106,13 +131,13 @@ class Location:
         """Write the file whole unless it exists. Of several writers at once, exactly one gets True."""
         try:
             if self.is_local:
-                with self._draft(content) as draft:
-                    os.link(draft, self.path)  # unlike fsspec's local check-then-write, this cannot race
+                self._create_on_disk(content)
             else:
                 self.fs.pipe_file(self.path, content, mode="create")
         except OSError:
             # Stores differ in the error that a loser gets, so look at what is there.
-            if (found := self.read()) is None:
+            found = self.read()
+            if found is None:
                 raise
             return found == content and not self.is_local
         return True
@@ -126,6 +151,29 @@ class Location:
                 self.fs.rm_file(path)
             if self.is_local:
                 self.fs.rm(self.path, recursive=True)
+
+    def _create_on_disk(self, content: bytes) -> None:
+        with self._draft(content) as draft:
+            try:
+                os.link(draft, self.path)  # unlike fsspec's check-then-write, this cannot race
+            except OSError as error:
+                # NFS repeats a request whose answer was lost, and then reports the link that it made itself.
+                if os.path.exists(self.path) and os.path.samefile(draft, self.path):
+                    return
+                if error.errno not in _UNSUPPORTED | {errno.EPERM}:
+                    raise
+                self._create_without_link(content)
+
+    def _create_without_link(self, content: bytes) -> None:
+        """gcsfuse has no hard links, but it stores a new file whole, and refuses the second writer."""
+        with open(self.path, "xb", buffering=0) as file:
+            try:
+                if file.write(content) < len(content):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
+            except OSError:
+                os.remove(self.path)
+                raise
+        self.sync()
 
     @contextmanager
     def _draft(self, content: bytes) -> Iterator[str]:
@@ -158,5 +206,5 @@ class Connections:
             raise InputError(f"cannot open {url}: {error}") from None
 
     def database(self, conn_id: str) -> Any:
-        """A SQLAlchemy engine."""
+        """Return a SQLAlchemy engine."""
         raise InputError(f"the connection {conn_id!r} can be opened only in Airflow")

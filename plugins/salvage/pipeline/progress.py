@@ -7,5 +7,6 @@ listener: ContextVar[Callable[[int, int], None] | None] = ContextVar("listener",
 
 
 def report_progress(done: int, total: int) -> None:
-    if show := listener.get():
+    show = listener.get()
+    if show:
         show(done, total)

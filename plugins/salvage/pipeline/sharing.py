@@ -1,8 +1,5 @@
 """Cutting a stage's work into pieces that can run on different machines."""
 
-from itertools import accumulate, groupby
-from operator import itemgetter
-
 from salvage.core.parts import MAX_SHARDS
 from salvage.core.storage import Connections, Location
 from salvage.dataset import Dataset
@@ -17,15 +14,22 @@ _JOBS = {"scan": scan_shard, "write": write_shard, "read_back": read_back_shard}
 
 
 def file_batches(dataset: Dataset, root: Location, connections: Connections, settled_only: bool) -> list[list[str]]:
-    """Names of unparsed files, about a byte for each of `cells_per_task` to a batch. None if one task will do."""
+    """Split the names of the unparsed files into batches, or return no batch if one task can parse them all.
+
+    A file's cells are not known before it is parsed, so each byte counts as one of `cells_per_task`.
+    """
     files = unparsed(dataset, root, connections, settled_only)
-    starts = list(accumulate((size for _, size in files), initial=0))
-    size = max(dataset.cells_per_task, starts[-1] // MAX_SHARDS + 1)
-    placed = [(start // size, name) for start, (name, _) in zip(starts, files, strict=False)]
-    batches = [[name for _, name in batch] for _, batch in groupby(placed, itemgetter(0))]
-    return batches if len(batches) > 1 else []
+    total_bytes = sum(size for _, size in files)
+    batch_bytes = max(dataset.cells_per_task, total_bytes // MAX_SHARDS + 1)
+    batches: dict[int, list[str]] = {}
+    offset = 0
+    for name, size in files:
+        batches.setdefault(offset // batch_bytes, []).append(name)
+        offset += size
+    return list(batches.values()) if len(batches) > 1 else []
 
 
 def do_shard(attempt: Attempt, job: str, shard: int) -> None:
-    if not (run := Run(attempt)).published():
+    run = Run(attempt)
+    if not run.published():
         _JOBS[job](run, shard)

@@ -15,20 +15,23 @@ _UNITS = {"ms": "milliseconds", "s": "seconds", "min": "minutes", "h": "hours", 
 def _duration(value: Any) -> Any:
     if isinstance(value, timedelta) or str(value).startswith("P"):  # ISO 8601 is how pydantic saves one
         return value
-    if match := re.fullmatch(rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS)})", str(value)):
+    match = re.fullmatch(rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS)})", str(value))
+    if match:
         return timedelta(**{_UNITS[match[2]]: float(match[1])})
     raise ValueError(f"{value!r} is no duration; write a number and one of {', '.join(_UNITS)}, such as 15min or 90d")
 
 
 def duration_text(duration: timedelta) -> str:
-    """As a user would write it: in the largest unit that leaves a whole number."""
+    """Write a duration as a user would: in the largest unit that leaves a whole number."""
     sizes = {unit: timedelta(**{name: 1}) for unit, name in _UNITS.items() if unit != "w"}
     unit = next((unit for unit in reversed(sizes) if not duration % sizes[unit]), "ms")
     return f"{duration / sizes[unit]:.15g}{unit}"
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | float) else [] if value is None else value
+    if value is None:
+        return []
+    return [value] if isinstance(value, str | int | float) else value
 
 
 Duration = Annotated[timedelta, BeforeValidator(_duration), Field(ge=timedelta(0))]
@@ -58,5 +61,5 @@ class Settings(BaseModel):
             raise InputError("; ".join(f"{key}: {why}" if key else why for key, why in faults)) from None
 
     def updated(self, **changes: Any) -> Self:
-        """A validated copy with some settings replaced."""
+        """Return a validated copy with some settings replaced."""
         return self.parse(self.model_dump(exclude_defaults=True) | changes)
