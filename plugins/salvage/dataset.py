@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from salvage.errors import InputError
 from salvage.settings.base import Duration
+from salvage.settings.estimators import allow_estimator
 from salvage.settings.export import Export
 from salvage.settings.guards import Guards
 from salvage.settings.imputation import Imputation
@@ -101,17 +102,24 @@ class Dataset(Source, SearchSettings):
         try:
             if file.stat().st_size > MAX_YAML_BYTES:
                 raise InputError(f"a Dataset file may have {MAX_YAML_BYTES:,} bytes; is this a data file?")
-            return cls.parse({"name": name} | settings_from_yaml(file.read_bytes())).rooted(file.parent)
+            dataset = cls.parse({"name": name} | settings_from_yaml(file.read_bytes())).rooted(file.parent)
         except FileNotFoundError:
             raise InputError(f"{file} does not exist") from None
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
+        allow_estimator(dataset.training.estimator)
+        return dataset
 
     @classmethod
     def of(cls, given: "Dataset | Mapping[str, Any] | str | os.PathLike[str]") -> "Dataset":
-        """From a Dataset, its settings, the path of its YAML file, or the path of its data."""
+        """Take what a user gave: a Dataset, its settings, the path of its YAML file, or the path of its data.
+
+        Its estimator may then be imported. Stored settings go through `parse`, which allows nothing.
+        """
         if isinstance(given, Dataset | Mapping):
-            return cls.parse(given)
+            dataset = cls.parse(given)
+            allow_estimator(dataset.training.estimator)
+            return dataset
         is_yaml = os.fspath(given).lower().endswith((".yaml", ".yml"))
         return cls.from_yaml(given) if is_yaml else cls.parse({"source": given})
 
@@ -136,7 +144,9 @@ class Dataset(Source, SearchSettings):
 
     def result_settings(self) -> str:
         """The settings on which a run's result depends. Defaults are left out, so that a new setting moves no key."""
-        return self.model_dump_json(exclude_defaults=True, exclude=_OPERATIONAL)
+        # A run's key has the content of the suites. Their folder moves with each commit of a Git DAG bundle.
+        excluded: dict[str, Any] = dict.fromkeys(_OPERATIONAL, True) | {"guards": {"folder"}}
+        return self.model_dump_json(exclude_defaults=True, exclude=excluded)
 
 
 def _default_name(dataset: Dataset) -> str:

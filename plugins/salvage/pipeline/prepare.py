@@ -30,10 +30,11 @@ def ingest(attempt: Attempt, connections: Connections, settled_only: bool = Fals
         attempt.save(load_suite(dataset.guards, "subsets"), "subsets")
         newest = None if attempt.is_backfill else Manifest.find(Manifest.location(attempt.root))
         attempt.save(Previous(key=newest.key if newest else None))
-        ingested = attempt.save(
-            ingest_source(dataset, attempt.root, connections, settled_only=settled_only, progress=report_progress)
+        ingested = ingest_source(
+            dataset, attempt.root, connections, settled_only=settled_only, progress=report_progress
         )
-        run = Run(attempt.with_settings(time=ingested.time))  # a long source brings its own
+        attempt.save(ingested)
+        run = Run(attempt)
         if not run.features:
             raise InputError(f"{dataset.title} has no features: each of its columns has a role")
         require_columns(dataset.imputation.bounds, run.features, "imputation.bounds")
@@ -83,7 +84,9 @@ def publish(attempt: Attempt) -> Manifest:
 
 
 def _manifest(run: Run) -> Manifest:
-    attempt, profile, plan = run.attempt, run.profile, run.plan
+    attempt = run.attempt
+    profile = run.profile
+    plan = run.plan
     seconds: dict[str, float] = {}
     for status in attempt.stages:
         if status.state == "done":
@@ -109,6 +112,7 @@ def _manifest(run: Run) -> Manifest:
         task=plan.task,
         labelled_rows=plan.labelled_rows,
         held_out=plan.held_out,
+        row_key=run.ingested.row_key,
         table=run.table.stored,
         warnings=[str(check) for scope in ("source", "subsets") for check in attempt.load(GuardResult, scope).warnings],
         settings=run.dataset.model_dump(mode="json"),

@@ -57,9 +57,11 @@ class Run:
     def root(self) -> Location:
         return self.attempt.root
 
-    @property
+    @cached_property
     def dataset(self) -> Dataset:
-        return self.attempt.dataset
+        """The settings, with the roles that ingest found, such as the time column of a WinCC log."""
+        ingested = self.attempt.find(Ingested)
+        return ingested.with_roles(self.attempt.dataset) if ingested else self.attempt.dataset
 
     def file(self, name: str) -> Location:
         return self.attempt.folder / name

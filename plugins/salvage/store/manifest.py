@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from salvage.core.keys import RowKey
 from salvage.core.parts import PartList
 from salvage.core.records import Record, StoredFile
 from salvage.core.storage import Location
@@ -89,6 +90,8 @@ class Manifest(Versioned):
     task: Literal["classification", "regression"] | None
     labelled_rows: int | None
     held_out: HeldOut | None
+    row_key: RowKey | None = None
+    """The columns that name a row. Format 1 has none, and its settings give them."""
     table: PartList
     warnings: list[str]
     settings: dict[str, Any]
