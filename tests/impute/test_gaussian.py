@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from salvage.impute.chain import Chain, ChainedGaps
-from salvage.impute.gaussian import Gaps, learn_moments
+from salvage.impute.autoregression import Autoregression, SeriesGaps
+from salvage.impute.gaussian import RowGaps, fit_moments
 
 
 def covariance(random, width):
@@ -18,7 +18,7 @@ def test_a_fill_is_the_conditional_mean(seed, share):
     random = np.random.default_rng(seed)
     moments, missing = covariance(random, 5), random.random((60, 5)) < share
     values = random.normal(size=(60, 5)) * ~missing
-    filled = Gaps(missing).fill(values, moments, np.linalg.inv(moments))
+    filled = RowGaps(missing).fill(values, moments, np.linalg.inv(moments))
     for row, seen, result in zip(values, ~missing, filled, strict=True):
         assert result == pytest.approx(moments[:, seen] @ np.linalg.solve(moments[np.ix_(seen, seen)], row[seen]))
 
@@ -29,7 +29,7 @@ def test_moments_are_recovered_where_gaps_depend_on_another_column():
     values = np.column_stack([random.multivariate_normal([0, 0, 0], true[:3, :3], 20_000), np.ones(20_000)])
     missing = np.zeros(values.shape, bool)
     missing[:, 1], missing[:, 2] = values[:, 0] > 0.8, random.random(20_000) < 0.5
-    assert learn_moments(values * ~missing, missing, 10) == pytest.approx(true, abs=0.04)
+    assert fit_moments(values * ~missing, missing, 10) == pytest.approx(true, abs=0.04)
 
 
 @given(st.integers(0, 10_000))
@@ -42,5 +42,5 @@ def test_a_chained_fill_is_the_conditional_mean_of_the_whole_series(seed):
     whole = surprises.T @ (np.kron(np.diag(linked), precision) + np.kron(np.diag(~linked), alone)) @ surprises
     gaps = missing.ravel()
     expected = -np.linalg.solve(whole[np.ix_(gaps, gaps)], whole[gaps] @ values.ravel())
-    filled = ChainedGaps(missing, linked).fill(values, Chain(step=step, precision=precision), alone)
+    filled = SeriesGaps(missing, linked).fill(values, Autoregression(step=step, precision=precision), alone)
     assert filled[missing] == pytest.approx(expected, abs=0.01)

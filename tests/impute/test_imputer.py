@@ -16,7 +16,9 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from salvage import Imputer, InputError
 from salvage.impute import TRUSTED_TYPES
@@ -86,7 +88,7 @@ def test_arrays(method):
     filled = imputer.transform(values)
     assert filled.dtype == np.float32
     assert np.array_equal(filled, imputer.transform(pd.DataFrame(values)))
-    with pytest.raises(InputError, match="2 columns"):
+    with pytest.raises(InputError, match="expecting 2 features"):
         imputer.transform(values[:, :1])
 
 
@@ -119,9 +121,29 @@ def test_one_row_and_none(method, mixed):
     pd.testing.assert_frame_equal(imputer.transform(mixed.iloc[:0]), mixed.iloc[:0])
 
 
-def test_an_empty_column_is_refused_by_name(method):
-    with pytest.raises(InputError, match="no value to learn from in 'b'"):
-        Imputer(method).fit(pd.DataFrame({"a": [0, 1], "b": [np.nan, np.nan]}))
+def test_a_column_that_was_empty_gets_a_constant_and_keeps_its_later_values(method):
+    training = pd.DataFrame({"a": [0, 1], "b": np.nan, "word": None})
+    with pytest.warns(UserWarning, match="no value to learn from in 'b', 'word'"):
+        imputer = Imputer(method, bounds={"b": (0, 9)}).fit(training)
+    later = pd.DataFrame({"a": [0, 1], "b": [7, np.nan], "word": ["open", None]})
+    assert imputer.transform(later).to_dict("list") == {"a": [0, 1], "b": [7, 0], "word": ["open", "missing_value"]}
+    assert imputer.transform(training[["a"]]).to_dict("list") == {"a": [0, 1], "b": [0, 0], "word": [0, 0]}
+    assert imputer.flags(later).equals(later.isna())
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pa.table, pl.DataFrame])
+def test_a_stray_word_among_numbers_is_a_gap(convert):
+    imputer = Imputer("mean").fit(pd.DataFrame({"pH": [5.0, 7.0]}))
+    batch = convert({"pH": ["5.5", "Não Realizado", None]})
+    assert pa.table(imputer.transform(batch))["pH"].to_pylist() == [5.5, 6, 6]
+    assert imputer.flags(batch)["pH"].tolist() == [False, True, True]
+
+
+def test_a_stray_word_does_not_make_a_sensor_a_category():
+    table = pd.DataFrame({"flow": [1.5, 2.5] * 10 + ["offline"], "code": ["01", "02"] * 10 + ["spare"]})
+    filled = Imputer("mean").fit_transform(table)
+    assert filled["flow"].tolist() == [1.5, 2.5] * 10 + [2]
+    assert filled["code"].equals(table["code"])
 
 
 @pytest.mark.parametrize("valve", ["open", "half"])
@@ -169,6 +191,27 @@ def test_works_in_a_pipeline(method, sensors, hide):
     pipeline.fit(hide(table), table.s0)
     assert pipeline.score(table.drop(columns="s5"), table.s0) > 0.8
     assert list(pipeline[0].get_feature_names_out()) == list(table)
+
+
+@pytest.mark.filterwarnings("ignore:there is no value to learn from")
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_cross_validates_with_roles_and_a_column_that_one_fold_leaves_empty(method, output, sensors, hide):
+    true = sensors(memory=0.9)
+    table = hide(true).assign(line=["A", "B"] * 200, fitted_late=true.s1.where(true.index >= 350))
+    pipeline = make_pipeline(Imputer(method, time="time", group="line"), Ridge()).set_output(transform=output)
+    assert cross_val_score(pipeline, table, true.s0, cv=4, error_score="raise").min() > 0.7
+    assert list(pipeline.fit(table, true.s0)[0].get_feature_names_out()) == list(table.drop(columns=["time", "line"]))
+
+
+def test_keep_roles_overrides_the_default(sensors):
+    table = sensors()
+    assert "time" in Imputer(time="time", keep_roles=True).fit_transform(table, table.s0)
+    assert "time" not in Imputer(time="time", keep_roles=False).fit_transform(table)
+
+
+@parametrize_with_checks([Imputer(), Imputer("mean"), Imputer("auto", causal=True)])
+def test_scikit_learns_estimator_checks(estimator, check):
+    check(estimator)
 
 
 def test_round_trips_through_skops(method, sensors, hide):
@@ -232,8 +275,10 @@ def test_bad_tables_are_refused(mixed):
         Imputer().transform(mixed)
     with pytest.raises(InputError, match="no rows"):
         Imputer().fit(mixed.iloc[:0])
-    with pytest.raises(InputError, match=r"'float' held numbers.*Bad"):
-        Imputer().fit(mixed).transform(mixed.assign(float="Bad"))
+    with pytest.raises(InputError, match="'float' held numbers"):
+        Imputer().fit(mixed).transform(mixed.assign(float=mixed["time"]))
+    with pytest.raises(InputError, match="with a value to learn from"):
+        Imputer().fit(pd.DataFrame({"a": [np.nan]}))
     with pytest.raises(InputError, match="none of the fitted columns"):
         Imputer().fit(mixed).transform(mixed.rename(columns=str.upper))
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from salvage.errors import InputError
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+Array = NDArray[Any]
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 

@@ -4,15 +4,15 @@ import pyarrow as pa
 import pytest
 
 from salvage import Imputer
-from salvage.impute.summary import Sample
+from salvage.impute.sampling import RowSample
 
 
 @pytest.mark.parametrize("batch_rows", [10_000, 500_000])
 def test_the_sample_is_bounded_and_made_of_stretches_from_all_over(batch_rows):
-    sample = Sample([], None, np.random.default_rng(0))
+    sample = RowSample([], None, np.random.default_rng(0))
     for start in range(0, 500_000, batch_rows):
         sample.add({"row": pa.array(np.arange(start, start + batch_rows))})
-    rows = np.concatenate([piece["row"] for piece in sample.pieces()])
+    rows = np.concatenate([piece["row"] for piece in sample.tables()])
     assert 90_000 < len(rows) <= 100_000
     assert np.mean(np.diff(rows) == 1) > 0.99
     assert np.histogram(rows, 4, (0, 500_000))[0].min() > 10_000
