@@ -6,19 +6,24 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Names resolve on first use, so that provider discovery and DAG parsing load no data library.
-_HOMES = {
+# __init__.pyi lists them again, with their types.
+_MODULES = {
+    "prepare": "salvage.api.jobs",
+    "train": "salvage.api.jobs",
+    "score": "salvage.api.jobs",
+    "rollback": "salvage.api.jobs",
+    "export": "salvage.api.jobs",
     "Dataset": "salvage.dataset",
     "SalvageError": "salvage.errors",
     "InputError": "salvage.errors",
     "GuardError": "salvage.errors",
+    "Imputer": "salvage.impute",
     "read": "salvage.ingest.assemble",
     "greedy": "salvage.maximizer",
     "maximize": "salvage.maximizer",
-    "load": "salvage.store.subsets",
     "load_model": "salvage.scoring.model",
     "load_scores": "salvage.store.score_log",
-    "Imputer": "salvage.impute",
-    "SalvageTaskGroup": "salvage.airflow.task_group",
+    "load": "salvage.store.subsets",
     "IngestOperator": "salvage.airflow.operators",
     "ProfileMissingnessOperator": "salvage.airflow.operators",
     "MaximizeOperator": "salvage.airflow.operators",
@@ -26,18 +31,21 @@ _HOMES = {
     "GuardOperator": "salvage.airflow.operators",
     "PublishOperator": "salvage.airflow.operators",
     "subsets_asset": "salvage.airflow.operators",
-    "TriggerTrainingOperator": "salvage.airflow.trigger",
     "ImputeOperator": "salvage.airflow.scoring",
     "scores_asset": "salvage.airflow.scoring",
+    "ScoringTaskGroup": "salvage.airflow.scoring",
     "NewDataSensor": "salvage.airflow.sensor",
+    "SalvageTaskGroup": "salvage.airflow.task_group",
+    "TrainingTaskGroup": "salvage.airflow.training",
+    "TriggerTrainingOperator": "salvage.airflow.trigger",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'salvage' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

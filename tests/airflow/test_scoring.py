@@ -22,14 +22,14 @@ def test_scoring_waits_for_a_model_and_then_scores_each_row_once(airflow, folder
     settings = {"source": folder / "plant.parquet", "output": folder / "out", "time": "time", "target": "off_spec"}
     airflow.add_dataset("plant", **settings, scoring={"source": str(folder / "later.parquet")})
     dag, file = airflow.dag("salvage_score"), str(airflow.home / "include/datasets/plant.yaml")
-    assert set(airflow.states(dag.test(run_conf={"dataset": "plant"})).values()) == {"skipped"}
+    assert airflow.states(dag.test(run_conf={"dataset": "plant"}))["publish"] == "skipped"
 
     for command in ["run", file], ["train", file, "--estimator", "LinearDiscriminantAnalysis"]:
         assert CliRunner().invoke(app, command, catch_exceptions=False).exit_code == 0
     run = dag.test(run_conf={"dataset": "plant"})
     assert (run.state, airflow.xcom(run, "publish")["scored_rows"]) == ("success", 300)
     assert len(load_scores(folder / "out")) == 300
-    assert set(airflow.states(dag.test(run_conf={"dataset": "plant"})).values()) == {"skipped"}
+    assert airflow.states(dag.test(run_conf={"dataset": "plant"}))["publish"] == "skipped"
 
 
 def test_an_imputer_fitted_by_one_task_fills_the_batch_of_another(airflow, folder):

@@ -34,16 +34,17 @@ def test_mapped_tasks_end_in_a_promotion_and_conf_cannot_move_the_output(airflow
     root, key = publish(target="off_spec", training=QUICK)
     run = airflow.dag("salvage_train").test(run_conf={"dataset": "plant", "run": key, "output": str(tmp_path / "else")})
     fits = {f"fit[{at}]": "success" for at in range(6)}
-    others = {"plan": "success", "compare": "success", "approve": "skipped", "promote": "success"}
+    others = {"plan": "success", "compare": "success", "approve": "skipped", "promote": "success", "export": "success"}
     assert airflow.states(run) == fits | others
     assert airflow.xcom(run, "promote")["model"] == registry.current(root).id
     assert not (tmp_path / "else").exists()
 
 
-def test_without_a_target_every_task_is_skipped(airflow, publish):
+def test_without_a_target_training_is_skipped(airflow, publish):
     publish()
     run = airflow.dag("salvage_train").test(run_conf={"dataset": "plant"})
-    assert (run.state, set(airflow.states(run).values())) == ("success", {"skipped"})
+    assert run.state == "success"
+    assert {task for task, state in airflow.states(run).items() if state != "skipped"} == {"export"}
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import AirflowFailException, Stats
 from airflow.sdk import BaseOperator, Context
 
-from salvage.airflow.catalog import complete, listed_dataset
+from salvage.airflow.catalog import complete, dataset_files, listed_dataset
 from salvage.airflow.form import apply_form
 from salvage.airflow.links import ReportLink
 from salvage.dataset import Dataset
@@ -57,6 +57,27 @@ def open_attempt(handle: Mapping[str, Any]) -> "Attempt":
     return Attempt(connections().locate(handle["output"], handle["output_conn_id"]), handle["attempt"])
 
 
+def allow_estimator_of(task: BaseOperator, dataset: DatasetLike | None, context: Context) -> None:
+    """Load the user's own Dataset, which allows its estimator class. An attempt's files cannot allow one."""
+    if dataset is not None:
+        with no_retry_on_bad_input():
+            _load(task, dataset, context)
+        return
+    for file in dataset_files().values():
+        with suppress(SalvageError):  # the watcher reports it
+            Dataset.from_yaml(file)
+
+
+def _load(task: BaseOperator, dataset: DatasetLike, context: Context) -> Dataset:
+    is_yaml = isinstance(dataset, str) and dataset.endswith((".yaml", ".yml"))
+    return Dataset.of(task.render_template(dataset, context) if is_yaml else dataset)
+
+
+def take_arguments(kwargs: dict[str, Any], *keys: str) -> dict[str, Any]:
+    """Remove these keys from a task group's arguments, and return them for one of its operators."""
+    return {key: kwargs.pop(key) for key in keys if key in kwargs}
+
+
 def _backfill_end(context: Context) -> datetime | None:
     return context["data_interval_end"] if context["dag_run"].run_type == "backfill" else None
 
@@ -66,6 +87,10 @@ class SalvageOperator(BaseOperator):
 
     operator_extra_links = (ReportLink(),)
     ui_color = "#d9ece7"
+    lineage: str | None = None
+    """The step of `salvage.integrations.lineage` whose inputs and outputs are this task's."""
+    _attempt: "Attempt | None" = None
+    """The one that this task has started or opened."""
 
     def __init__(self, *, retries: int = 2, **kwargs: Any) -> None:
         super().__init__(retries=retries, **kwargs)
@@ -77,11 +102,20 @@ class SalvageOperator(BaseOperator):
     def work(self, context: Context) -> Any:
         raise NotImplementedError
 
-    def start_attempt(self, context: Context, kind: "Kind", dataset: Dataset) -> "Attempt":
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """Airflow's OpenLineage provider calls this, where it is installed and set up."""
+        from salvage.airflow.lineage import operator_lineage
+
+        return operator_lineage(self.lineage, self._attempt)
+
+    def start_attempt(self, context: Context, kind: "Kind", dataset: Dataset, is_narrowed: bool = False) -> "Attempt":
         from salvage.store.attempt import Attempt
 
         origin = {"dag_id": self.dag_id, "run_id": context["run_id"]}
-        attempt = Attempt.start(output_of(dataset), kind, dataset, origin, _backfill_end(context))
+        attempt = Attempt.start(
+            output_of(dataset), kind, dataset, origin, _backfill_end(context), is_narrowed=is_narrowed
+        )
+        self._attempt = attempt
         context["ti"].xcom_push(HANDLE, handle_of(attempt))
         return attempt
 
@@ -105,6 +139,25 @@ class AttemptOperator(SalvageOperator):
     def __init__(self, *, run: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.run = run
+
+    def open_attempt(self) -> "Attempt":
+        self._attempt = open_attempt(self.run)
+        return self._attempt
+
+
+class ModelOperator(AttemptOperator):
+    """Continues an attempt with work that fits or opens a model.
+
+    :param dataset: the Dataset whose estimator class may be imported. With None, those of the listed Datasets may.
+    """
+
+    def __init__(self, *, dataset: DatasetLike | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.dataset = dataset
+
+    def execute(self, context: Context) -> Any:
+        allow_estimator_of(self, self.dataset, context)
+        return super().execute(context)
 
 
 class DatasetOperator(SalvageOperator):
@@ -143,7 +196,11 @@ class DatasetOperator(SalvageOperator):
         self.settled_only = settled_only
 
     def resolve(self, context: Context) -> Dataset:
-        """Return the Dataset with its templates rendered, and with this task's arguments applied."""
+        """Return the Dataset with its templates rendered, and with this task's arguments and the form applied."""
+        dataset = self.resolve_without_form(context)
+        return apply_form(dataset, context["params"]) if self.form else dataset
+
+    def resolve_without_form(self, context: Context) -> Dataset:
         dataset = self._given(context)
         settings = dataset.model_dump(include={"source", "query", "conn_id", "output", "output_conn_id"})
         # Each value is rendered exactly once, so that text from a trigger cannot become a template.
@@ -159,14 +216,14 @@ class DatasetOperator(SalvageOperator):
         if dataset.window and not (self.until or dataset.until):
             settings["until"] = _backfill_end(context)
         if "name" not in dataset.model_fields_set:
-            settings["name"] = self._default_name()
-        dataset = complete(dataset.updated(**settings))
-        return apply_form(dataset, context["params"]) if self.form else dataset
+            settings["name"] = self.default_name()
+        return complete(dataset.updated(**settings))
 
     def wants_settled_only(self, context: Context) -> bool:
         return self.settled_only or bool(context["params"].get("settled_only"))
 
-    def _default_name(self) -> str:
+    def default_name(self) -> str:
+        """Return the name for a Dataset that has none."""
         group = self.task_id.rpartition(".")[0]
         name = f"{self.dag_id}.{group}".rstrip(".")[-_MAX_NAME_LENGTH:]
         return re.sub(r"^\W+", "", name)
@@ -174,5 +231,4 @@ class DatasetOperator(SalvageOperator):
     def _given(self, context: Context) -> Dataset:
         if self.dataset is None:
             return listed_dataset(context["params"]["dataset"])
-        is_yaml = isinstance(self.dataset, str) and self.dataset.endswith((".yaml", ".yml"))
-        return Dataset.of(self.render_template(self.dataset, context) if is_yaml else self.dataset)
+        return _load(self, self.dataset, context)

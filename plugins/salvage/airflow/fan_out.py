@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from airflow.sdk import Context
 
-from salvage.airflow.base import AttemptOperator, DatasetOperator, connections, open_attempt, output_of
+from salvage.airflow.base import AttemptOperator, DatasetOperator, connections, output_of
 from salvage.errors import SalvageError
 
 
@@ -41,7 +41,7 @@ class PlanShardsOperator(AttemptOperator):
     def work(self, context: Context) -> list[int]:
         from salvage.pipeline.run import Run
 
-        run = Run(open_attempt(self.run))
+        run = Run(self.open_attempt())
         return list(range(len(run.shards))) if len(run.shards) > 1 and not run.published() else []
 
 
@@ -56,4 +56,4 @@ class ShardOperator(AttemptOperator):
     def work(self, context: Context) -> None:
         from salvage.pipeline.sharing import do_shard
 
-        do_shard(open_attempt(self.run), self.job, self.shard)
+        do_shard(self.open_attempt(), self.job, self.shard)

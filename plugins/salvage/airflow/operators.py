@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from airflow.sdk import Asset, AssetAlias, Context
 
-from salvage.airflow.base import AttemptOperator, DatasetOperator, connections, handle_of, open_attempt
+from salvage.airflow.base import AttemptOperator, DatasetOperator, connections, handle_of
 from salvage.settings.search import SearchSettings
 
 PUBLISHED = AssetAlias("salvage")
@@ -19,10 +19,15 @@ def subsets_asset(name: str) -> Asset:
 class IngestOperator(DatasetOperator):
     """Read the source into typed Parquet parts. Its `output` is the `run` of the next operator."""
 
+    lineage = "ingest"
+
     def work(self, context: Context) -> dict[str, Any]:
         from salvage.pipeline import describe, prepare
 
-        attempt = self.start_attempt(context, "prepare", self.resolve(context))
+        dataset = self.resolve(context)
+        whole_source = self.resolve_without_form(context).source
+        is_narrowed = str(dataset.source).rstrip("/") != str(whole_source).rstrip("/")
+        attempt = self.start_attempt(context, "prepare", dataset, is_narrowed)
         run = prepare.ingest(attempt, connections(), self.wants_settled_only(context))
         figures = {"rows": run.table.rows, "columns": len(run.table.schema), "skipped_files": len(run.ingested.skipped)}
         return self.conclude(attempt, describe.ingested(run), **figures)
@@ -37,7 +42,7 @@ class StageOperator(AttemptOperator):
         from salvage.pipeline import describe, prepare
         from salvage.pipeline.run import Run
 
-        attempt = open_attempt(self.run)
+        attempt = self.open_attempt()
         prepare.advance(attempt, self.stage)
         run = Run(attempt)
         manifest = run.published()
@@ -83,7 +88,7 @@ class MaximizeOperator(StageOperator):
         self.search = (search or {}) | given
 
     def work(self, context: Context) -> dict[str, Any]:
-        attempt = open_attempt(self.run)
+        attempt = self.open_attempt()
         if self.search and not attempt.is_done("publish"):
             attempt.with_settings(**self.search)
         return super().work(context)
@@ -98,6 +103,8 @@ class MaterializeSubsetsOperator(StageOperator):
 class PublishOperator(AttemptOperator):
     """Write the manifest once the guards have passed, and update the asset `salvage/<name>` if the run is new."""
 
+    lineage = "publish"
+
     def __init__(self, *, outlets: Sequence[Any] = (), **kwargs: Any) -> None:
         # An alias, because a plain outlet would be updated by a repeated run too.
         super().__init__(outlets=[*outlets, PUBLISHED], **kwargs)
@@ -105,7 +112,7 @@ class PublishOperator(AttemptOperator):
     def work(self, context: Context) -> dict[str, Any]:
         from salvage.pipeline import describe, prepare
 
-        attempt = open_attempt(self.run)
+        attempt = self.open_attempt()
         manifest = prepare.publish(attempt)
         figures: dict[str, Any] = {
             "key": manifest.key,

@@ -4,16 +4,27 @@ from collections.abc import Sequence
 from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException
-from airflow.sdk import DAG, Asset, Context
+from airflow.sdk import DAG, Asset, Context, TaskGroup
 
-from salvage.airflow.base import AttemptOperator, DatasetOperator, connections, handle_of, open_attempt, output_of
+from salvage.airflow.base import (
+    AttemptOperator,
+    DatasetLike,
+    DatasetOperator,
+    ModelOperator,
+    connections,
+    handle_of,
+    output_of,
+    take_arguments,
+)
 from salvage.airflow.catalog import included_dag
+from salvage.airflow.export import ExportOperator
 from salvage.airflow.form import settled_param
 from salvage.airflow.operators import PUBLISHED
+from salvage.errors import InputError
 
 
 def scores_asset(name: str) -> Asset:
-    """The asset that is updated whenever the dataset of this name publishes a batch of scores."""
+    """Return the asset that is updated whenever the dataset of this name publishes a batch of scores."""
     return Asset(f"salvage/{name}/scores")
 
 
@@ -25,9 +36,14 @@ class FindNewRowsOperator(DatasetOperator):
         from salvage.store.attempt import Skipped
 
         attempt = self.start_attempt(context, "score", self.resolve(context))
-        if isinstance(plan := score.plan(attempt, connections(), self.wants_settled_only(context)), Skipped):
+        plan = score.plan(attempt, connections(), self.wants_settled_only(context))
+        if isinstance(plan, Skipped):
             raise AirflowSkipException(plan.reason)
         return self.conclude(attempt, [f"{plan.rows:,} new rows for the model {plan.model}"], new_rows=plan.rows)
+
+    def default_name(self) -> str:
+        # A name from this DAG and group would lead to another output than the model's.
+        raise InputError("give the Dataset a name, by which scoring finds the model that was trained for it")
 
 
 class PlanScoringOperator(AttemptOperator):
@@ -36,11 +52,13 @@ class PlanScoringOperator(AttemptOperator):
     def work(self, context: Context) -> list[int]:
         from salvage.store.scoring_records import ScoringPlan
 
-        shards = len(open_attempt(self.run).load(ScoringPlan).shards)
+        shards = len(self.open_attempt().load(ScoringPlan).shards)
         return list(range(shards)) if shards > 1 else []
 
 
-class ScoreShardOperator(AttemptOperator):
+class ScoreShardOperator(ModelOperator):
+    """Score the new rows of one shard."""
+
     def __init__(self, *, shard: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.shard = shard
@@ -48,22 +66,24 @@ class ScoreShardOperator(AttemptOperator):
     def work(self, context: Context) -> None:
         from salvage.pipeline import score
 
-        score.score_shard(open_attempt(self.run), self.shard)
+        score.score_shard(self.open_attempt(), self.shard)
 
 
-class ScoreOperator(AttemptOperator):
+class ScoreOperator(ModelOperator):
     """Impute and predict, where no reader looks until the scores are published."""
 
     def work(self, context: Context) -> dict[str, Any]:
         from salvage.pipeline import score
 
-        attempt = open_attempt(self.run)
+        attempt = self.open_attempt()
         score.predict(attempt)
         return self.conclude(attempt, score.summary(attempt))
 
 
-class PublishScoresOperator(AttemptOperator):
+class PublishScoresOperator(ModelOperator):
     """Guard the scores, publish them if they pass, and update the asset `salvage/<name>/scores`."""
+
+    lineage = "score"
 
     def __init__(self, *, outlets: Sequence[Any] = (), **kwargs: Any) -> None:
         super().__init__(outlets=[*outlets, PUBLISHED], **kwargs)
@@ -72,8 +92,9 @@ class PublishScoresOperator(AttemptOperator):
         from salvage.pipeline import score
         from salvage.store.attempt import Skipped
 
-        attempt = open_attempt(self.run)
-        if isinstance(batch := score.publish(attempt), Skipped):
+        attempt = self.open_attempt()
+        batch = score.publish(attempt)
+        if isinstance(batch, Skipped):
             raise AirflowSkipException(batch.reason)
         figures: dict[str, Any] = {
             "batch": batch.number,
@@ -105,19 +126,44 @@ class ImputeOperator(DatasetOperator):
         from salvage.pipeline.impute import impute
 
         dataset = self.resolve(context)
-        result = impute(dataset, root := output_of(dataset), connections(), self.imputer)
-        unfilled = [f"Left as they are: {', '.join(result.unfilled)}"] * bool(result.unfilled)
-        self.log.info("%s", "\n".join([*describe_training.imputation(result.fit), *unfilled]))
+        root = output_of(dataset)
+        result = impute(dataset, root, connections(), self.imputer)
+        lines = list(describe_training.imputation(result.fit))
+        if result.unfilled:
+            lines.append(f"Left as they are: {', '.join(result.unfilled)}")
+        self.log.info("%s", "\n".join(lines))
         return {"file": str(root / result.file.path), "imputer": result.id, "filled_cells": result.filled_cells}
 
 
+class ScoringTaskGroup(TaskGroup):
+    """Score the rows that have no score yet with the model in service, then guard, publish and export the scores.
+
+    It takes the arguments of TaskGroup, and those of IngestOperator but for `form` and `until`. The Dataset needs a
+    name. Without a model or a new row, `publish` is skipped, but the group's last task is not.
+    """
+
+    def __init__(self, group_id: str = "scoring", *, dataset: DatasetLike, **kwargs: Any) -> None:
+        reading = take_arguments(kwargs, "source", "conn_id", "output_dir", "output_conn_id", "settled_only")
+        super().__init__(group_id=group_id, **kwargs)
+        with self:
+            self.publish = _add_tasks(dataset, reading)
+
+
 def score_dag(**kwargs: Any) -> DAG:
-    """`salvage_score`. Further arguments go to the DAG."""
+    """Build `salvage_score`. Further arguments go to the DAG."""
     with included_dag("salvage_score", "From new rows to guarded, published scores", settled_param(), kwargs) as dag:
-        found = FindNewRowsOperator(task_id="ingest", dataset=None)
-        shards = PlanScoringOperator(task_id="plan_shards", run=found.output)
-        mapped = ScoreShardOperator.partial(task_id="score_shard", run=found.output, retries=found.retries)
-        scored = ScoreOperator(task_id="score", run=found.output, trigger_rule="none_failed_min_one_success")
-        scored.set_upstream(mapped.expand(shard=shards.output))
-        PublishScoresOperator(task_id="publish", run=scored.output)
+        _add_tasks(None, {})
     return dag
+
+
+def _add_tasks(dataset: DatasetLike | None, reading: dict[str, Any]) -> PublishScoresOperator:
+    found = FindNewRowsOperator(task_id="ingest", dataset=dataset, **reading)
+    shards = PlanScoringOperator(task_id="plan_shards", run=found.output)
+    mapped = ScoreShardOperator.partial(task_id="score_shard", run=found.output, dataset=dataset, retries=found.retries)
+    scored = ScoreOperator(
+        task_id="score", run=found.output, dataset=dataset, trigger_rule="none_failed_min_one_success"
+    )
+    scored.set_upstream(mapped.expand(shard=shards.output))
+    publish = PublishScoresOperator(task_id="publish", run=scored.output, dataset=dataset)
+    ExportOperator(task_id="export", started_by=found.task_id).set_upstream(publish)
+    return publish

@@ -4,7 +4,7 @@ from typing import Any
 
 from airflow.sdk import BaseOperator, TaskGroup
 
-from salvage.airflow.base import DatasetLike, DatasetOperator
+from salvage.airflow.base import DatasetLike, DatasetOperator, take_arguments
 from salvage.airflow.fan_out import ParseFilesOperator, PlanFilesOperator, PlanShardsOperator, ShardOperator
 from salvage.airflow.form import form_params
 from salvage.airflow.operators import (
@@ -37,10 +37,11 @@ class SalvageTaskGroup(TaskGroup):
         fan_out: bool = True,
         **kwargs: Any,
     ) -> None:
-        reading = _take(kwargs, *DatasetOperator.template_fields, "form", "settled_only")
+        reading = take_arguments(kwargs, *DatasetOperator.template_fields, "form", "settled_only")
         reading["dataset"] = dataset
-        search = _take(kwargs, *SearchSettings.model_fields)
+        search = take_arguments(kwargs, *SearchSettings.model_fields)
         super().__init__(group_id=group_id, **kwargs)
+        self.dataset = dataset
         if reading.get("form"):
             self.dag.params.update(form_params())
         with self:
@@ -58,16 +59,12 @@ class SalvageTaskGroup(TaskGroup):
                     task_id="trigger_training", run=self.publish.output, trigger_dag_id=train_dag_id
                 )
             if fan_out:
-                jobs = {
+                jobs: dict[str, tuple[BaseOperator, Any]] = {
                     "scan": (ingest, profile),
                     "write": (maximize, materialize),
                     "read_back": (materialize, subset_guard),
                 }
                 _fan_out(ingest, reading, jobs)
-
-
-def _take(kwargs: dict[str, Any], *keys: str) -> dict[str, Any]:
-    return {key: kwargs.pop(key) for key in keys if key in kwargs}
 
 
 def _fan_out(ingest: IngestOperator, reading: dict[str, Any], jobs: dict[str, tuple[BaseOperator, Any]]) -> None:

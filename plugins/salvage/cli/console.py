@@ -1,13 +1,16 @@
 """Printing, and progress bars."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from salvage.api.display import Display, current_display
 from salvage.pipeline.progress import listener
 
 
@@ -39,3 +42,24 @@ def progress_bar(title: str) -> Iterator[None]:
             yield
         finally:
             listener.reset(token)
+
+
+class _Terminal(Display):
+    def show(self, lines: Iterable[str]) -> None:
+        show(lines)
+
+    def stage(self, title: str) -> AbstractContextManager[None]:
+        return progress_bar(title)
+
+    def confirm(self, question: str) -> bool:
+        return sys.stdin.isatty() and typer.confirm(question)
+
+
+@contextmanager
+def on_terminal() -> Iterator[None]:
+    """Let the enclosed job print, draw progress bars and ask."""
+    token = current_display.set(_Terminal())
+    try:
+        yield
+    finally:
+        current_display.reset(token)

@@ -1,16 +1,11 @@
 """The commands `train`, `models` and `rollback`."""
 
-import getpass
-import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from salvage.cli import options
-from salvage.cli.console import output, progress_bar, show
-
-if TYPE_CHECKING:
-    from salvage.store.attempt import Attempt
+from salvage.cli.console import on_terminal, show
 
 app = typer.Typer()
 Out = Annotated[str, typer.Argument(help="An output folder, or a Dataset YAML that names one.", show_default=False)]
@@ -26,36 +21,10 @@ def train(
     approve: Annotated[bool, typer.Option("--approve", help="Give the approval that the Dataset asks for.")] = False,
 ) -> None:
     """Train on a published run and promote the best model, as salvage_train does."""
-    from salvage.pipeline import train
-    from salvage.report import write_report
+    from salvage.api import jobs
 
-    changes = {"estimator": estimator, "parameters": {}} if estimator else {}
-    attempt = train.start(
-        options.output_folder(out), run, force, None, **changes, **{"metric": metric} if metric else {}
-    )
-    try:
-        _train(attempt, approve)
-    finally:
-        output.print(f"Report: {write_report(attempt)}")
-
-
-def _train(attempt: "Attempt", is_approved: bool) -> None:
-    from salvage.pipeline import describe_training, train
-    from salvage.store.attempt import Skipped
-
-    with progress_bar("plan"):
-        plan = train.plan(attempt)
-    if isinstance(plan, Skipped):
-        return output.print(f"Skipped: {plan.reason}")
-    show(describe_training.planned(plan))
-    with progress_bar("fit"):
-        proposal = train.compare(attempt)
-    show(train.summary(attempt))
-    if train.awaits_approval(attempt) and (is_approved or (sys.stdin.isatty() and typer.confirm("Promote it?"))):
-        train.approve(attempt, getpass.getuser())
-    if proposal.outcome == "proposed":
-        show(describe_training.decided(train.promote(attempt), attempt.id))
-    return None
+    with on_terminal():
+        jobs.train(out, run=run, estimator=estimator, metric=metric, force=force, approve=approve)
 
 
 @app.command()
@@ -75,7 +44,7 @@ def rollback(
     out: Out, to: Annotated[str | None, typer.Option(help="The id of a model that was in service.")] = None
 ) -> None:
     """Put the model before the current one back in service."""
-    from salvage.pipeline import describe_training
-    from salvage.store import registry
+    from salvage.api import jobs
 
-    output.print(describe_training.promotion(registry.rollback(options.output_folder(out), to)))
+    with on_terminal():
+        jobs.rollback(out, to=to)

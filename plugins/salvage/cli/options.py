@@ -1,13 +1,11 @@
 """Turning a command's arguments into a Dataset."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
-    from salvage.core.storage import Connections, Location
-    from salvage.dataset import Dataset
+    from salvage.core.storage import Location
 
 Source = Annotated[str, typer.Argument(help="A data file, a folder, a glob or a Dataset YAML.", show_default=False)]
 Target = Annotated[str | None, typer.Option(help="The column to predict.")]
@@ -19,42 +17,20 @@ Settings = Annotated[
 ]
 
 
-def dataset_from(source: str, settings: list[str] | None = None, **options: Any) -> "Dataset":
-    """Options replace the settings of a YAML file, but markers add to them."""
+def changes_from(source: str, settings: list[str] | None = None, **options: Any) -> dict[str, Any]:
+    """Return the settings that a command's options replace. Markers add to those of a YAML file."""
     from salvage.dataset import Dataset, settings_from_yaml
 
-    dataset, changes = Dataset.of(source), {key: value for key, value in options.items() if value not in (None, [])}
+    changes = {key: value for key, value in options.items() if value not in (None, [])}
     for line in settings or []:
         changes |= settings_from_yaml(line)
     if options.get("missing"):
-        changes["missing"] = dataset.missing + options["missing"]
-    return dataset.updated(**changes).rooted(Path.cwd())
-
-
-def connections_for(dataset: "Dataset") -> "Connections":
-    """Airflow is loaded only for a Dataset that names one of its connections."""
-    if dataset.conn_id or dataset.output_conn_id or (dataset.labels and dataset.labels.conn_id):
-        from salvage.airflow.connections import AirflowConnections
-
-        return AirflowConnections()
-    from salvage.core.storage import Connections
-
-    return Connections()
+        changes["missing"] = Dataset.of(source).missing + options["missing"]
+    return changes
 
 
 def output_folder(given: str) -> "Location":
-    """An output folder, or that of a Dataset YAML."""
-    from salvage.dataset import Dataset
+    """Return an output folder, or that of a Dataset YAML."""
+    from salvage.api.arguments import resolve_output
 
-    dataset = Dataset.of(given)
-    return output_of(dataset) if dataset.source != given else connections_for(dataset).locate(given)
-
-
-def output_of(dataset: "Dataset") -> "Location":
-    from salvage.errors import InputError
-
-    if dataset.output is None:
-        raise InputError(
-            "there is no output folder; set output in the Dataset, or name it (for run and score, with --out)"
-        )
-    return connections_for(dataset).locate(dataset.output, dataset.output_conn_id)
+    return resolve_output(given)[1]

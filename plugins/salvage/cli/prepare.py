@@ -2,16 +2,13 @@
 
 import json
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from salvage.cli import options
-from salvage.cli.console import output, progress_bar, show
+from salvage.cli.console import on_terminal, output, progress_bar, show
 from salvage.errors import InputError
-
-if TYPE_CHECKING:
-    from salvage.store.attempt import Attempt
 
 app = typer.Typer()
 
@@ -27,12 +24,14 @@ def profile(
     settings: options.Settings = None,
 ) -> None:
     """Show where the gaps of a table are."""
+    from salvage.api.arguments import AnyConnections, resolve
     from salvage.pipeline import describe, guarding, prepare
     from salvage.pipeline.run import Run
     from salvage.store.attempt import Attempt
 
-    dataset = options.dataset_from(source, settings, target=target, time=time, id=id_column, missing=missing)
-    connections = options.connections_for(dataset)
+    changes = options.changes_from(source, settings, target=target, time=time, id=id_column, missing=missing)
+    dataset = resolve(source, **changes)
+    connections = AnyConnections()
     with TemporaryDirectory(prefix="salvage-") as scratch:
         attempt = Attempt.start(connections.locate(scratch), "prepare", dataset)
         with progress_bar("ingest"):
@@ -61,35 +60,12 @@ def run(
     settings: options.Settings = None,
 ) -> None:
     """Find, guard and publish the largest complete sub-sets, as salvage_prepare does."""
-    from salvage.report import write_report
-    from salvage.store.attempt import Attempt
+    from salvage.api import jobs
 
     roles = {"target": target, "time": time, "id": id_column}
-    dataset = options.dataset_from(source, settings, output=out, missing=missing, top_k=top_k, method=method, **roles)
-    attempt = Attempt.start(options.output_of(dataset), "prepare", dataset)
-    try:
-        _prepare(attempt)
-    finally:
-        output.print(f"Report: {write_report(attempt)}")
-
-
-def _prepare(attempt: "Attempt") -> None:
-    from salvage.pipeline import describe, prepare
-    from salvage.pipeline.run import Run
-
-    with progress_bar("ingest"):
-        ingested = prepare.ingest(attempt, options.connections_for(attempt.dataset))
-    show(describe.ingested(ingested))
-    for stage in () if ingested.published() else prepare.STAGES:
-        with progress_bar(stage):
-            prepare.advance(attempt, stage)
-        if stage not in ("materialize", "report") and attempt.is_done(stage):
-            show(describe.stage(Run(attempt), stage)[0])
-    manifest = prepare.publish(attempt)
-    if manifest.attempt == attempt.id:  # its sub-sets were listed just now
-        output.print(f"Published run {manifest.key} in {attempt.root}")
-    else:
-        show(describe.published(attempt, manifest))
+    changes = options.changes_from(source, settings, output=out, missing=missing, top_k=top_k, method=method, **roles)
+    with on_terminal():
+        jobs.prepare(source, **changes)
 
 
 @app.command()

@@ -25,9 +25,13 @@ Link = tuple[str, str | None]
 """A label and its address, which is None for the page itself."""
 
 
+def report_file(attempt: Attempt) -> Location:
+    return attempt.root / ("report.html" if attempt.kind == "prepare" else f"{attempt.kind}-report.html")
+
+
 def write_report(attempt: Attempt) -> Location:
     """Write the page of an attempt that has ended, however it ended, at the top of its output folder."""
-    file = attempt.root / ("report.html" if attempt.kind == "prepare" else f"{attempt.kind}-report.html")
+    file = report_file(attempt)
     file.replace(attempt_page(attempt, has_ended=True).encode())
     return file
 

@@ -1,0 +1,1 @@
+"""The whole job from Python, without Airflow. The command line calls the same functions."""

@@ -1,0 +1,106 @@
+"""Bringing the tools that a Dataset's `export` names up to date with its output folder."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from salvage.core.records import Record
+from salvage.core.storage import Connections, Location, digest
+from salvage.dataset import Dataset
+from salvage.errors import InputError, SalvageError
+from salvage.settings.export import Mlflow, ScoresTable
+from salvage.store import registry
+from salvage.store.attempt import Attempt, Request
+from salvage.store.manifest import Manifest
+from salvage.store.training_records import Decision
+
+
+class SentToMlflow(Record):
+    """What MLflow has received, so that an export with nothing to send need not load its client."""
+
+    trainings: list[str] = []  # noqa: RUF012
+    promotions: int = 0
+
+
+def export(dataset: Dataset, root: Location, connections: Connections, *, recheck: bool = False) -> list[str]:
+    """Send all that has not been sent, and return a line on each tool. One tool's fault does not stop the other.
+
+    With `recheck`, MLflow is asked what it has, so that a new or restored server is filled again.
+    """
+    settings = dataset.export
+    lines = []
+    faults: dict[str, Exception] = {}
+    if settings.scores:
+        try:
+            lines.append(_export_scores(settings.scores, root, connections))
+        except (SalvageError, OSError) as error:
+            faults[f"the table {settings.scores.table}"] = error
+    if settings.mlflow:
+        try:
+            lines.append(_export_trainings(settings.mlflow, dataset.name, root, recheck))
+        except (SalvageError, OSError) as error:
+            faults["MLflow"] = error
+    if faults:
+        causes = "; ".join(f"{tool} is not up to date: {error}" for tool, error in faults.items())
+        message = f"{causes}. The results are safe in {root}, and the next run or `salvage export` sends them"
+        is_lasting = all(type(error) is InputError for error in faults.values())
+        raise InputError(message) if is_lasting else OSError(message)
+    return lines
+
+
+def newest_settings(root: Location) -> Dataset:
+    """Return the Dataset as it was last prepared. A manifest's `export` may be older, since it starts no new run."""
+    for attempt in Attempt.newest_first(root, "prepare"):
+        if attempt.find(Request):
+            return attempt.dataset
+    return Dataset.parse(Manifest.of_run(root).settings)
+
+
+@contextmanager
+def open_database(settings: ScoresTable, connections: Connections) -> Iterator[Any]:
+    """Yield the SQLAlchemy engine of the scores' database."""
+    import sqlalchemy
+
+    try:
+        engine = (
+            connections.database(settings.conn_id) if settings.conn_id else sqlalchemy.create_engine(str(settings.url))
+        )
+    except (sqlalchemy.exc.ArgumentError, ImportError) as error:
+        raise InputError(f"cannot open the database: {error}") from None
+    try:
+        yield engine
+    finally:
+        engine.dispose()
+
+
+def _export_scores(settings: ScoresTable, root: Location, connections: Connections) -> str:
+    from salvage.integrations.scores_table import export_scores
+
+    with open_database(settings, connections) as engine:
+        rows = export_scores(root, engine, settings.table)
+    return f"Wrote {rows:,} scores to the table {settings.table}"
+
+
+def _export_trainings(settings: Mlflow, name: str, root: Location, recheck: bool) -> str:
+    file = root / f"state/mlflow-{digest(name + settings.model_dump_json())[:12]}.json"
+    sent = (None if recheck else SentToMlflow.find(file)) or SentToMlflow()
+    history = registry.history(root)
+    attempts = Attempt.newest_first(root, "train")
+    ended = {attempt.id for attempt in attempts if attempt.id in sent.trainings or has_ended(attempt)}
+    trainings = ended | {promotion.model for promotion in history}
+    new = sorted(trainings - set(sent.trainings))
+    if not new and sent.promotions == len(history):
+        return "MLflow is up to date"
+    try:
+        from salvage.integrations.mlflow_tracking import export_trainings
+    except ModuleNotFoundError as error:
+        raise InputError(f"{error}; install airflow-provider-salvage[mlflow]") from None
+    export_trainings(root, name, settings, new)
+    SentToMlflow(trainings=sorted(trainings), promotions=len(history)).save(file)
+    return f"MLflow is up to date: its alias {settings.alias} follows the model in service"
+
+
+def has_ended(attempt: Attempt) -> bool:
+    """Whether a training has come to a decision."""
+    decision = attempt.find(Decision)
+    return decision is not None and decision.outcome != "proposed"
