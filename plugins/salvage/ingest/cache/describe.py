@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from salvage.core.arrays import is_valid, whole
 from salvage.core.parts import PartList, open_parquet
 from salvage.core.records import StoredFile
 from salvage.core.storage import Location
 from salvage.errors import require_columns
 from salvage.ingest.cache.parts import Cache, Member, Part, stored_file
-from salvage.ingest.read.arrays import is_valid, whole
 from salvage.ingest.transform.columns import moments
 from salvage.ingest.transform.long_columns import Layout, check_width
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from salvage.core.grammar import parse_numbers, parse_times
 from salvage.core.records import Record
 from salvage.core.storage import Location
 from salvage.errors import InputError
@@ -15,7 +16,6 @@ from salvage.ingest.discover.listing import printable
 from salvage.ingest.read import delimited, json_lines, names, parquet, sheets, together
 from salvage.ingest.read.convert import Converter
 from salvage.ingest.read.damage import blaming
-from salvage.ingest.read.grammar import parse_numbers, parse_times
 from salvage.ingest.read.infer_types import AmbiguousDates, describe
 from salvage.ingest.read.source import Source, block_of
 from salvage.ingest.read.streams import Content

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from salvage.core.arrays import from_numpy, from_strings, is_valid, only, to_numpy, without
 from salvage.errors import InputError
 from salvage.ingest.read import markers, times
-from salvage.ingest.read.arrays import from_numpy, from_strings, is_valid, only, to_numpy, without
 from salvage.ingest.read.evidence import MOST_WORDS, TEXT, Evidence, Form, Rules, Tally
 from salvage.ingest.read.shapes import (
     ANYTHING,

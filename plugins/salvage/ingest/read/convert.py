@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from salvage.core.arrays import whole
 from salvage.core.tables import is_text, value_type
 from salvage.errors import InputError
 from salvage.ingest.read import times, wincc, zones
-from salvage.ingest.read.arrays import whole
 from salvage.ingest.read.cells import TextCells, TypedCells
 from salvage.ingest.read.evidence import TEXT, Evidence, Form, Rules, Tally
 from salvage.ingest.read.infer_types import Conventions, check_time

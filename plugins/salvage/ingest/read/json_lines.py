@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic_core import from_json
 
+from salvage.core.arrays import from_numpy, from_strings
 from salvage.errors import InputError
 from salvage.ingest.read import limits, names
-from salvage.ingest.read.arrays import from_numpy, from_strings
 from salvage.ingest.read.sheets import spell
 from salvage.ingest.read.source import Block, Decimals, Permit, Rows, Source
 from salvage.ingest.read.streams import Content

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from salvage.ingest.read.arrays import is_valid, to_numpy, without
+from salvage.core.arrays import is_valid, to_numpy, without
 
 # In these exact spellings, since Na is sodium and Nan a name.
 ANYWHERE = [

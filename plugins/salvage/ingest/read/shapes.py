@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
+from salvage.core.arrays import text_buffers, to_numpy
 from salvage.ingest.read import markers, times
-from salvage.ingest.read.arrays import text_buffers, to_numpy
 
 
 class Trait(IntEnum):

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from salvage.core.arrays import from_numpy, is_valid, text_buffers, to_numpy, whole
 from salvage.errors import InputError
 from salvage.ingest.read import limits
-from salvage.ingest.read.arrays import from_numpy, is_valid, text_buffers, to_numpy, whole
 from salvage.ingest.read.find_table import Row, is_blank
 from salvage.ingest.read.scanning import scan
 from salvage.ingest.read.shapes import DECIMAL_MARKS, GAP, NUMBER, UNPLAIN, Trait, row_shapes, traits

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from salvage.ingest.read.arrays import from_numpy, is_valid, text_buffers, to_numpy
+from salvage.core.arrays import from_numpy, is_valid, text_buffers, to_numpy
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from salvage.core.arrays import from_numpy, is_valid, to_numpy, whole
 from salvage.core.time import timeline
-from salvage.ingest.read.arrays import from_numpy, is_valid, to_numpy, whole
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from salvage.core.arrays import is_valid, to_numpy, whole
 from salvage.core.tables import Column, Flags, is_number
 from salvage.core.time import in_microseconds, timeline
-from salvage.ingest.read.arrays import is_valid, to_numpy, whole
 
 Codes = NDArray[np.int64]
 Floats = NDArray[np.float64]

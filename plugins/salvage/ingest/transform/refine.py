@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from salvage.core.arrays import whole, without
 from salvage.core.parts import PartList
 from salvage.core.storage import Location
 from salvage.core.tables import Flags
 from salvage.ingest.cache.parts import Cache, Part, stored_file, write_tables
 from salvage.ingest.cache.schema import types_of
-from salvage.ingest.read.arrays import whole, without
 from salvage.ingest.results import Findings, add_counts
 from salvage.ingest.transform.columns import encode, moments
 from salvage.ingest.transform.rules import RULE_CELLS, disbelieved, limits_of, meets

@@ -10,13 +10,14 @@ from salvage.core.tables import Column
 
 
 def from_numpy(values: np.ndarray, kind: pa.DataType, valid: np.ndarray | None = None) -> pa.Array:
+    """Wrap the values as an Arrow array, with nulls where `valid` is false."""
     data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
     validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     return pa.Array.from_buffers(kind, len(values), [validity, pa.py_buffer(data)])
 
 
 def to_numpy(array: pa.Array, dtype: type[np.generic] | str) -> np.ndarray:
-    """The values as they lie in memory, with anything in the place of a null."""
+    """Return the values as they lie in memory, with anything in the place of a null."""
     if pa.types.is_boolean(array.type):
         array = array.cast(pa.uint8())
     return np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))[array.offset :]
@@ -27,12 +28,12 @@ def is_valid(array: pa.Array) -> np.ndarray:
 
 
 def without(array: pa.Array, gone: np.ndarray) -> pa.Array:
-    """The array with nulls where `gone` is true."""
+    """Return the array with nulls where `gone` is true."""
     return pc.if_else(from_numpy(gone, pa.bool_()), pa.nulls(1, array.type)[0], array) if gone.any() else array
 
 
 def only(text: pa.Array, kept: np.ndarray) -> pa.Array:
-    """The text with nulls in all other cells, without copying it. A null must not be kept."""
+    """Return the text with nulls where `kept` is false, without copying it. A null must not be kept."""
     if text.offset:
         return without(text, ~kept)
     validity = pa.py_buffer(np.packbits(kept, bitorder="little"))
@@ -40,6 +41,7 @@ def only(text: pa.Array, kept: np.ndarray) -> pa.Array:
 
 
 def whole(column: Column) -> pa.Array:
+    """Return the column as one array."""
     if isinstance(column, pa.Array):
         return column
     return column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks or [pa.nulls(0, column.type)])
@@ -52,8 +54,8 @@ def from_strings(cells: Sequence[str]) -> pa.Array:
 
 
 def text_buffers(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Where each cell starts, followed by where the last one ends; and the bytes of all."""
-    if text.null_count:  # which may have bytes of its own
+    """Return the offsets of the cells and their bytes. A null has no bytes."""
+    if text.null_count:
         text = text.fill_null(from_strings([""])[0])
     _, offsets, data = text.buffers()
     starts = np.frombuffer(offsets, np.int32, text.offset + len(text) + 1)[text.offset :]
