@@ -11,6 +11,7 @@ _MODULES = {
     "prepare": "salvage.api.jobs",
     "train": "salvage.api.jobs",
     "score": "salvage.api.jobs",
+    "status": "salvage.api.health",
     "rollback": "salvage.api.jobs",
     "export": "salvage.api.jobs",
     "Dataset": "salvage.dataset",

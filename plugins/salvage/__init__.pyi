@@ -14,6 +14,7 @@ from salvage.airflow.sensor import NewDataSensor as NewDataSensor
 from salvage.airflow.task_group import SalvageTaskGroup as SalvageTaskGroup
 from salvage.airflow.training import TrainingTaskGroup as TrainingTaskGroup
 from salvage.airflow.trigger import TriggerTrainingOperator as TriggerTrainingOperator
+from salvage.api.health import status as status
 from salvage.api.jobs import export as export
 from salvage.api.jobs import prepare as prepare
 from salvage.api.jobs import rollback as rollback

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from salvage.core.mask import pack
-from salvage.profile.gap_map import FULL, MOST_CELLS, Bins, draw_map
+from salvage.profile.gap_map import FULL, MAX_CELLS, Bins, draw_map
 from tests.report.reading import grid
 
 
@@ -54,4 +54,4 @@ def test_a_short_period_keeps_its_seconds():
 
 
 def test_a_wider_table_gets_fewer_bins():
-    assert 20_000 * (len(Bins.of(10_000_000, 20_000, None).edges) - 1) <= MOST_CELLS
+    assert 20_000 * (len(Bins.of(10_000_000, 20_000, None).edges) - 1) <= MAX_CELLS

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 HANDLE = "salvage_attempt"
 """The XCom key under which a task that starts an attempt leaves its handle, before it can fail."""
+ERROR = "salvage_error"
+"""The XCom key under which a task says why it failed before it had an attempt."""
+_MAX_ERROR_LENGTH = 2000
 _MAX_NAME_LENGTH = 64
 DatasetLike = Dataset | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -96,8 +99,24 @@ class SalvageOperator(BaseOperator):
         super().__init__(retries=retries, **kwargs)
 
     def execute(self, context: Context) -> Any:
-        with no_retry_on_bad_input():
+        with no_retry_on_bad_input(), self._recording_outcome(context):
             return self.work(context)
+
+    @contextmanager
+    def _recording_outcome(self, context: Context) -> Iterator[None]:
+        """Keep the dataset's status up to date or, without an attempt, leave the reason for the run's tab."""
+        try:
+            yield
+        except SalvageError as error:
+            if self._attempt is None and not getattr(self, "run", None):
+                context["ti"].xcom_push(ERROR, {"message": str(error)[:_MAX_ERROR_LENGTH]})
+            raise
+        finally:
+            is_mapped = context["ti"].map_index not in (None, -1)
+            if self._attempt and not is_mapped:
+                from salvage.pipeline import health
+
+                health.refresh_after(self._attempt, has_ended=False)
 
     def work(self, context: Context) -> Any:
         raise NotImplementedError

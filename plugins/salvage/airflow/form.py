@@ -13,19 +13,44 @@ from salvage.errors import InputError
 
 
 def form_params() -> dict[str, Param]:
-    """A field left empty keeps the Dataset's setting."""
+    """Return the fields of the form. One that is left empty keeps the Dataset's setting."""
     return {
-        "source": Param(None, type=["null", "string"], description="One file, or a pattern, of the Dataset's source"),
-        "top_k": Param(None, type=["null", "integer"], minimum=1, description="How many sub-sets to publish"),
-        "method": Param(None, type=["null", "string"], enum=[None, "optimal", "greedy"]),
+        "source": Param(
+            None,
+            type=["null", "string"],
+            title="Only these files",
+            description=(
+                "One file or a pattern within the Dataset's source, such as 2026-03-*.csv. Such a run is published "
+                "beside the others: it does not become the newest, and does not change the dataset's health."
+            ),
+        ),
+        "top_k": Param(
+            None,
+            type=["null", "integer"],
+            minimum=1,
+            title="Number of sub-sets",
+            description="How many complete sub-sets to publish. Empty keeps the Dataset's top_k.",
+        ),
+        "method": Param(
+            None,
+            type=["null", "string"],
+            enum=[None, "optimal", "greedy"],
+            title="Search method",
+            description="optimal finds the largest sub-sets; greedy is quicker, and may find smaller ones.",
+        ),
         "until": Param(
-            None, type=["null", "string"], format="date-time", description="Reproduce the window that ended then"
+            None,
+            type=["null", "string"],
+            format="date-time",
+            title="Only rows until",
+            description="Reproduce the window that ended at this time. Such a run does not become the newest.",
         ),
     } | settled_param()
 
 
 def settled_param() -> dict[str, Param]:
-    return {"settled_only": Param(False, type="boolean", description="Leave out files that are still being written")}
+    description = "Leave out files that changed within the Dataset's settle time, since they may be half written."
+    return {"settled_only": Param(False, type="boolean", title="Only settled files", description=description)}
 
 
 def apply_form(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
@@ -37,7 +62,8 @@ def apply_form(dataset: Dataset, params: Mapping[str, Any]) -> Dataset:
 
 def _within(source: str, wanted: str) -> str:
     """Whoever may trigger a run may narrow its source, but may not have other files read."""
-    source = folder = source.rstrip("/")
+    source = source.rstrip("/")
+    folder = source
     while has_magic(folder):
         folder = posixpath.dirname(folder)
     if wanted in (source, posixpath.basename(source)):

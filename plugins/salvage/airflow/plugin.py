@@ -9,7 +9,8 @@ from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
 _MOUNT = "/salvage"
-ROOT = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/") + _MOUNT
+AIRFLOW_ROOT = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
+ROOT = AIRFLOW_ROOT + _MOUNT
 """Where a browser finds the pages."""
 
 

@@ -153,10 +153,11 @@ def rollback(dataset: DatasetLike, *, to: str | None = None) -> str:
         >>> salvage.rollback("salvaged") == first
         True
     """
-    from salvage.pipeline import describe_training
+    from salvage.pipeline import describe_training, health
 
     resolved, root = resolve_output(dataset)
     promotion = registry.rollback(root, to)
+    health.refresh(root)
     current_display.get().show([describe_training.promotion(promotion)])
     _export(resolved, root)
     return promotion.model

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from salvage.cli import export, models, prepare, score
+from salvage.cli import export, models, prepare, score, status
 from salvage.cli.console import errors
 from salvage.errors import SalvageError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.add_typer(prepare.app)
 app.add_typer(models.app)
 app.add_typer(score.app)
+app.add_typer(status.app)
 app.add_typer(export.app)
 
 

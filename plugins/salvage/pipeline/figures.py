@@ -16,8 +16,9 @@ from salvage.profile.mechanism import Mechanism
 from salvage.profile.summary import Block
 from salvage.store.attempt import Attempt
 from salvage.store.plan import Plan
+from salvage.store.status import Headline
 
-MOST_BIASES = 6
+MAX_BIASES = 6
 _MASK_BYTES = 128_000_000
 
 
@@ -34,20 +35,10 @@ class Figures(Record):
     comparison: Comparison | None
 
 
-class Headline(Record):
-    """A run's point in the overview's trends."""
-
-    stored_as = "headline"
-
-    missing_share: float
-    cells: int
-    confidence: float
-    warnings: int
-
-
 def save_figures(run: Run) -> None:
     run.attempt.save(_draw(run))
-    best, results = run.plan.subsets[0], [run.attempt.load(GuardResult, scope) for scope in ("source", "subsets")]
+    best = run.plan.subsets[0]
+    results = [run.attempt.load(GuardResult, scope) for scope in ("source", "subsets")]
     headline = Headline(
         missing_share=run.profile.missing_share,
         cells=best.cells,
@@ -58,7 +49,7 @@ def save_figures(run: Run) -> None:
 
 
 def figures_of(attempt: Attempt) -> Figures | None:
-    """Those that were saved. An attempt that did not get that far has them drawn from what it left."""
+    """Return the saved figures. For an attempt that did not get that far, draw them from what it left."""
     stages = {status.stage: status for status in attempt.stages}
     if "report" in stages:  # what has just failed, or run out of memory, is not tried again here
         return attempt.load(Figures) if stages["report"].state == "done" else None
@@ -79,7 +70,8 @@ def current_plan(run: Run) -> Plan | None:
 
 
 def _draw(run: Run) -> Figures:
-    profile, plan = run.profile, current_plan(run)
+    profile = run.profile
+    plan = current_plan(run)
     ranks = [subset.rank for subset in plan.subsets] if plan else []
     kept = (pack(run.kept(rank)) for rank in ranks)
     by_row, by_column = _deletions(run, plan) if plan else (profile.row_deletion, profile.column_deletion)
@@ -88,13 +80,13 @@ def _draw(run: Run) -> Figures:
         row_deletion=by_row,
         column_deletion=by_column,
         mechanism=run.mechanism(),
-        biases=[run.bias(rank) for rank in ranks[:MOST_BIASES]],
+        biases=[run.bias(rank) for rank in ranks[:MAX_BIASES]],
         comparison=run.previous and compare_runs(profile, plan, *run.previous),
     )
 
 
 def _columns(run: Run, names: list[str]) -> Iterator[Bits]:
-    """A block at a time, so that the mask is never held whole."""
+    """Yield the columns' bits, reading a block at a time, so that the mask is never held whole."""
     step = max(1, _MASK_BYTES * 8 // run.profile.rows)
     for start in range(0, len(names), step):
         yield from run.mask(names[start : start + step]).bits
@@ -103,7 +95,8 @@ def _columns(run: Run, names: list[str]) -> Iterator[Bits]:
 def _deletions(run: Run, plan: Plan) -> tuple[Block, Block]:
     target = run.dataset.target
     usable = run.mask([target]).bits[0] if target else pack(np.ones(run.profile.rows, bool))
-    complete, gapless = usable.copy(), 0
+    complete = usable.copy()
+    gapless = 0
     for bits in _columns(run, plan.features):
         complete &= bits
         gapless += not (usable & ~bits).any()

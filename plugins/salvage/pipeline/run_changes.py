@@ -23,15 +23,16 @@ class Comparison(Record):
 
 
 def compare_runs(now: Profile, plan: Plan | None, manifest: Manifest, before: Profile) -> Comparison:
-    old, new = ({column.name: column for column in profile.by_column} for profile in (before, now))
-    both = [(old[name], column) for name, column in new.items() if name in old and column.is_feature]
-    rises = {is_.name: is_.missing / now.rows - was.missing / before.rows for was, is_ in both}
+    old = {column.name: column for column in before.by_column}
+    new = {column.name: column for column in now.by_column}
+    shared = [name for name, column in new.items() if name in old and column.is_feature]
+    rises = {name: new[name].missing / now.rows - old[name].missing / before.rows for name in shared}
     worse = sorted((name for name in rises if rises[name] >= _NOTABLE_RISE), key=lambda name: -rises[name])
     was_kept = set(manifest.subsets[0].columns)
     is_kept = set(plan.subsets[0].columns) if plan else was_kept
     columns = {
-        "Stopped reporting": [is_.name for was, is_ in both if is_.is_silent and not was.is_silent],
-        "Reporting again": [is_.name for was, is_ in both if was.is_silent and not is_.is_silent],
+        "Stopped reporting": [name for name in shared if new[name].is_silent and not old[name].is_silent],
+        "Reporting again": [name for name in shared if old[name].is_silent and not new[name].is_silent],
         "Missing more often": [f"{name} (+{100 * rises[name]:.0f} points)" for name in worse],
         "New in the source": [name for name in new if name not in old],
         "Gone from the source": [name for name in old if name not in new],

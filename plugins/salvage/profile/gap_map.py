@@ -16,14 +16,14 @@ from salvage.core.records import Record
 from salvage.core.tables import Column
 from salvage.profile.outages import Rows, as_numbers
 
-MOST_BINS = 1_000
-MOST_CELLS = 1_500_000
+MAX_BINS = 1_000
+MAX_CELLS = 1_500_000
 FULL = 15
 """The level of a bin in which every row counts. 0 is for none, so that a single row still shows."""
 
 
 class GapMap(Record):
-    """Grids are squeezed bytes, one strip of `bins` bytes after another."""
+    """Grids are compressed bytes, one strip of `bins` bytes after another."""
 
     bins: int
     first_rows: list[int]
@@ -50,7 +50,7 @@ class Bins:
 
     @classmethod
     def of(cls, rows: int, strips: int, time: Column | None) -> Self:
-        count = min(rows, MOST_BINS, max(1, MOST_CELLS // strips))
+        count = min(rows, MAX_BINS, max(1, MAX_CELLS // strips))
         values = np.zeros(0) if time is None else as_numbers(time)
         order = None if (values[1:] >= values[:-1]).all() else np.argsort(values, kind="stable")
         return cls(np.arange(count + 1) * rows // count, order)
@@ -59,14 +59,17 @@ class Bins:
         return places if self.order is None else self.order[places]
 
     def levels(self, bits: Bits) -> NDArray[np.uint8]:
-        """How much of each bin these rows fill. Only all of it is FULL, and only none of it is 0."""
+        """Return how much of each bin these rows fill. Only a full bin is FULL, and only an empty one is 0."""
         if self.order is not None:
             bits = pack(unpack(bits, len(self.order)).take(self.order))
         words, offsets = np.divmod(self.edges, 64)
         before = np.append(0, np.cumsum(np.bitwise_count(bits), dtype=np.int64))[words]
-        within = np.bitwise_count(bits.take(words, mode="clip") & ~(~np.uint64(0) << offsets.astype(np.uint64)))
-        counts, sizes = np.diff(before + within), np.diff(self.edges)
-        return (-(-counts * (FULL - 1) // sizes) + (counts == sizes)).astype(np.uint8)
+        bits_before_edge = ~(~np.uint64(0) << offsets.astype(np.uint64))
+        within = np.bitwise_count(bits.take(words, mode="clip") & bits_before_edge)
+        counts = np.diff(before + within)
+        sizes = np.diff(self.edges)
+        partial_levels = np.ceil(counts * (FULL - 1) / sizes)
+        return np.where(counts == sizes, FULL, partial_levels).astype(np.uint8)
 
 
 def draw_map(rows: int, strips: int, time: Column | None, observed: Iterable[Bits], kept: Iterable[Bits]) -> GapMap:
@@ -75,11 +78,12 @@ def draw_map(rows: int, strips: int, time: Column | None, observed: Iterable[Bit
     drawn = bins.rows_at(np.random.default_rng(0).integers(bins.edges[:-1], bins.edges[1:]))
 
     def grids(sets: Iterable[Bits]) -> tuple[str, str]:
-        levels, flags = bytearray(), bytearray()
+        levels = bytearray()
+        flags = bytearray()
         for bits in sets:
             levels += bins.levels(bits).tobytes()
             flags += (bits.view(np.uint8)[drawn // 8] >> drawn % 8 & 1).astype(np.uint8).tobytes()
-        return squeeze(levels), squeeze(flags)
+        return compress(levels), compress(flags)
 
     gaps, drawn_gaps = grids(~bits for bits in observed)
     kept_levels, drawn_kept = grids(kept)
@@ -96,13 +100,13 @@ def draw_map(rows: int, strips: int, time: Column | None, observed: Iterable[Bit
     )
 
 
-def squeeze(content: bytes | bytearray) -> str:
-    """As text that a browser's DecompressionStream reads."""
+def compress(content: bytes | bytearray) -> str:
+    """Return the bytes as text that a browser's DecompressionStream can read."""
     return base64.b64encode(zlib.compress(content, 3)).decode()
 
 
 def _times(time: Column, rows: Rows) -> tuple[list[str | None], str | None]:
-    """At these rows, and the last of all. Seconds are kept only where minutes would not tell them apart."""
+    """Return the times of these rows, and the last time. Keep seconds only where minutes would not tell them apart."""
     exact = [None if each is None else str(each) for each in [*time.take(rows).to_pylist(), pc.max(time).as_py()]]
     brief = [text and moment(text) for text in exact]
     *times, last = brief if 10 * len(set(brief)) > len(set(exact)) else exact

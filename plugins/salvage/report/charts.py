@@ -6,7 +6,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
 
-_LABEL_WIDTH, _LABEL_HEIGHT = 4.2, 11
+# The size of a numbered marker, in percent of the plot.
+_LABEL_WIDTH = 4.2
+_LABEL_HEIGHT = 11
+_MAX_LABEL_STEPS = 8
+_MAX_TICKS = 7
 
 
 @dataclass(frozen=True)
@@ -17,13 +21,15 @@ class Scale:
 
     @classmethod
     def over(cls, values: Iterable[float | None], whole: bool = False) -> Self:
-        """With round ticks, which are whole numbers if `whole`."""
+        """Return a scale that covers the values. Its ticks are round, and whole numbers if `whole`."""
         known = [value for value in values if value is not None] or [0]
-        low, high = min(known), max(known)
+        low = min(known)
+        high = max(known)
         if math.isclose(low, high, abs_tol=1e-300):
             margin = abs(low) / 10 or 1
-            low, high = low - margin, high + margin
-        rough = high / 7 - low / 7
+            low -= margin
+            high += margin
+        rough = high / _MAX_TICKS - low / _MAX_TICKS  # divided first, so that huge values do not overflow
         power = 10 ** math.floor(math.log10(rough))
         step = max(next(n * power for n in (1, 2, 5, 10) if n * power >= rough), whole)
         return cls(low, high, [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)])
@@ -33,7 +39,7 @@ class Scale:
 
 
 def polyline(x: Scale, y: Scale, values: Iterable[float], start: int = 0) -> str:
-    """SVG points for values at `start`, `start` + 1 and so on. Of those that share a place, the ends are kept."""
+    """Return SVG points for values at `start`, `start` + 1 and so on. Of those at one place, keep the ends."""
     points = []
     for place, same in groupby(enumerate(values, start), lambda point: x.at(point[0])):
         heights = [round(100 - y.at(value), 1) for _, value in same]
@@ -42,13 +48,13 @@ def polyline(x: Scale, y: Scale, values: Iterable[float], start: int = 0) -> str
 
 
 def pins(x: Scale, y: Scale, points: Iterable[tuple[float, float]]) -> list[tuple[float, float, float]]:
-    """Each point's place, and the nearest height above or below it at which its label covers no point or label."""
+    """Return each point's place, and the nearest height at which its label covers no other point or label."""
     places = [(x.at(across), y.at(up)) for across, up in points]
     placed: list[tuple[float, float, float]] = []
     for left, bottom in places:
         near = [*places, *((other, label) for other, _, label in placed)]
         taken = [height for other, height in near if abs(other - left) < _LABEL_WIDTH]
-        heights = [bottom + side * n * _LABEL_HEIGHT for n in range(1, 9) for side in (1, -1)]
+        heights = [bottom + side * n * _LABEL_HEIGHT for n in range(1, _MAX_LABEL_STEPS + 1) for side in (1, -1)]
         free = (h for h in heights if 5 <= h <= 100 and all(abs(h - label) > _LABEL_HEIGHT - 1 for label in taken))
         placed.append((left, bottom, round(next(free, bottom), 1)))
     return placed

@@ -2,42 +2,72 @@
 
 import json
 from collections import Counter, defaultdict
+from datetime import timedelta
 from typing import Any
 
 from salvage.core import display
-from salvage.guard.results import Check, GuardResult
+from salvage.dataset import Dataset
+from salvage.guard.results import Check
 from salvage.ingest import Ingested
 from salvage.pipeline.figures import current_plan, figures_of
+from salvage.pipeline.health.run_state import guard_results
 from salvage.pipeline.run import Run
-from salvage.profile.gap_map import squeeze
+from salvage.profile.gap_map import compress
 from salvage.profile.outages import Outage
 from salvage.profile.summary import ColumnProfile, Profile
+from salvage.report.rendering import outage_length
+from salvage.settings.base import duration_text
 from salvage.store.attempt import Attempt
 from salvage.store.plan import Plan, Written
 from salvage.store.scoring_records import Batch, Scores, ScoringPlan
 from salvage.store.training_records import Decision, ImputerFit, Leaderboard, ModelCard, TrainingPlan
-from salvage.wording import counted, percent
+from salvage.wording import percent, some
+
+MAX_OUTAGES = 10
+_CONSTRAINTS = {
+    "require",
+    "exclude",
+    "min_rows",
+    "min_columns",
+    "min_class_rows",
+    "min_group_coverage",
+    "min_period_coverage",
+    "period",
+}
 
 
 def prepare(attempt: Attempt) -> dict[str, Any]:
     run = Run(attempt)
     figures = figures_of(attempt)
-    profile, plan = (run.profile, current_plan(run)) if figures else (None, None)
+    profile = run.profile if figures else None
+    plan = current_plan(run) if figures else None
+    constraints = _constraints(attempt.dataset)
+    data = None
+    if profile and figures:
+        table = _script_data(profile, plan, _frontier_data(attempt, profile, plan) if plan else None)
+        data = {"map": figures.map.model_dump(), "table": table}
     return {
         **_reading(attempt),
-        "checks": _checks(attempt, {"guard source": "source", "guard sub-sets": "subsets"}),
+        "checks": _checks(attempt),
         "profile": profile,
         "plan": plan,
-        "outages": profile and _one_of_each(profile.outages),
+        "outages": [(outage.columns, _outage_cells(outage)) for outage in profile.outages[:MAX_OUTAGES]]
+        if profile
+        else [],
+        "has_machines": False,
+        "constraints": constraints,
+        "narrowest": next((width for width, rows in enumerate(plan.rows, 1) if rows), 1) if plan else 1,
         "frontier": plan and _frontier(plan),
         "paths": [subset.path for subset in attempt.load(Written).subsets] if attempt.is_done("materialize") else [],
         "figures": figures,
-        "data": profile and figures and {"map": figures.map.model_dump(), "table": _script_data(profile, plan)},
+        "data": data,
     }
 
 
 def train(attempt: Attempt) -> dict[str, Any]:
-    board, card, fit = attempt.find(Leaderboard), attempt.find(ModelCard), attempt.find(ImputerFit)
+    board = attempt.find(Leaderboard)
+    card = attempt.find(ModelCard)
+    fit = attempt.find(ImputerFit)
     reliance = card.reliance if card else {}
     tested = [column for column in fit.columns if column["error"] is not None] if fit else []
     return {
@@ -60,12 +90,8 @@ def score(attempt: Attempt) -> dict[str, Any]:
         "plan": attempt.find(ScoringPlan),
         "batch": batch,
         "scores": batch or (attempt.load(Scores) if attempt.is_done("predict") else None),
-        "checks": _checks(attempt, {"guard scores": "scores"}),
+        "checks": _checks(attempt),
     }
-
-
-def outage_length(outage: Outage) -> str:
-    return counted(outage.rows, "row") if outage.seconds is None else display.duration(outage.seconds)
 
 
 def _reading(attempt: Attempt) -> dict[str, Any]:
@@ -76,31 +102,51 @@ def _reading(attempt: Attempt) -> dict[str, Any]:
     return {"ingested": ingested, "markers": markers.most_common()}
 
 
-def _one_of_each(outages: list[Outage]) -> list[Outage]:
-    """Only the longest of a sensor's outages, so that one bad sensor does not fill the list."""
-    longest: dict[object, Outage] = {}
-    for outage in outages:
-        longest.setdefault(tuple(outage.columns) or outage.first_row, outage)
-    return list(longest.values())
+def _outages_of(column: ColumnProfile) -> list[Outage]:
+    return [column.longest_outage] if column.longest_outage else []
+
+
+def _outage_cells(outage: Outage) -> list[str]:
+    """Return its start, end, length and machine."""
+    return [outage.start or f"row {outage.first_row:,}", "", outage_length(outage), ""]
+
+
+def _constraints(dataset: Dataset) -> list[str]:
+    """Return the settings that limit the search, as the user would write them."""
+    given = dataset.model_dump(include=_CONSTRAINTS, exclude_defaults=True)
+    lines = []
+    for key, value in given.items():
+        if isinstance(value, list):
+            value = f"[{some(value)}]"
+        lines.append(f"{key}: {duration_text(value) if isinstance(value, timedelta) else value}")
+    return lines
+
+
+def _frontier_data(attempt: Attempt, profile: Profile, plan: Plan) -> dict[str, Any]:
+    return {
+        "rows": plan.rows,
+        "bound": plan.bound,
+        "greedyRows": plan.greedy_rows,
+        "firstRows": plan.subsets[0].rows,
+        "isConstrained": bool(_constraints(attempt.dataset) or plan.classes),
+    }
 
 
 def _frontier(plan: Plan) -> dict[str, dict[str, list[int]]]:
-    """Each curve in rows and in cells, in the order in which they are drawn."""
+    """Return each curve in rows and in cells, in the order in which they are drawn."""
     rows = {"bound": plan.bound, "greedy": plan.greedy_rows, "best": plan.rows}
     cells = {name: [width * count for width, count in enumerate(curve, 1)] for name, curve in rows.items()}
     return {"rows": rows, "cells": cells}
 
 
-def _checks(attempt: Attempt, scopes: dict[str, str]) -> list[Check]:
+def _checks(attempt: Attempt) -> list[Check]:
     """Failures first, then warnings."""
-    ran = [status.stage for status in attempt.stages if status.stage in scopes and status.state != "running"]
-    results = filter(None, (attempt.find(GuardResult, scopes[stage]) for stage in ran))
-    checks = [check for result in results for check in result.checks]
+    checks = [check for result in guard_results(attempt) for check in result.checks]
     return sorted(checks, key=lambda check: (check.success, check.severity == "warn"))
 
 
-def _script_data(profile: Profile, plan: Plan | None) -> str:
-    """All that grows with the number of columns is squeezed, and drawn by the page's script."""
+def _script_data(profile: Profile, plan: Plan | None, frontier: dict[str, Any] | None) -> str:
+    """Return, compressed, all that grows with the number of columns. The page's script draws it."""
     features = [column for column in profile.by_column if column.is_feature]
     place = {column.name: place for place, column in enumerate(features)}
     notes = defaultdict(list)
@@ -121,14 +167,18 @@ def _script_data(profile: Profile, plan: Plan | None) -> str:
             "share": [percent(column.missing / profile.rows) for column in features],
             "outage": [outage.length if outage else 0 for outage in outages],
             "outageText": [outage_length(outage) if outage else "" for outage in outages],
+            "outages": [
+                [{"length": outage.length, "cells": _outage_cells(outage)} for outage in _outages_of(column)]
+                for column in features
+            ],
             "range": list(map(_range, features)),
             "notes": [notes[name] for name in place],
         },
         "greedyOrder": [place[name] for name in plan.greedy_order] if plan else [],
         "subsets": [[place[name] for name in subset.columns] for subset in plan.subsets] if plan else [],
-        "frontier": plan and plan.model_dump(include={"rows", "bound", "greedy_rows"}),
+        "frontier": frontier,
     }
-    return squeeze(json.dumps(data, separators=(",", ":"), allow_nan=False).encode())
+    return compress(json.dumps(data, separators=(",", ":"), allow_nan=False).encode())
 
 
 def _range(column: ColumnProfile) -> str:

@@ -1,79 +1,57 @@
-"""The page that lists each dataset with its last state and its trends."""
+"""The page that lists all datasets, and the page of one."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from functools import cached_property
 
-from salvage.core import display
-from salvage.report.page import render
-from salvage.report.status import Standing
-from salvage.wording import percent
+from salvage.core.storage import Location
+from salvage.errors import SalvageError
+from salvage.report import trends
+from salvage.report.rendering import Link, render
+from salvage.store.problems import Problem
+from salvage.store.status import RunSummary, Status
 
 
 @dataclass(frozen=True)
-class Listed:
-    """An attempt, and the address of its page."""
+class DatasetView:
+    """A dataset's status, and where its links lead."""
 
-    dataset: str
+    status: Status
     output: str
-    kind: str
-    started: datetime
-    standing: Standing
-    run_id: str
     address: str
-
-
-@dataclass(frozen=True)
-class Trend:
-    label: str
-    values: list[float]
-    """Oldest first."""
-    format: Callable[[float], str]
-
-
-@dataclass(frozen=True)
-class History:
-    """The attempts of one dataset, oldest first."""
-
-    name: str
-    output: str
-    runs: list[Listed]
+    report_address: Callable[[str, str, str], str]
+    """Gives the address of a report from its DAG id, run id and attempt."""
 
     @property
-    def last(self) -> dict[str, Listed]:
-        return {run.kind: run for run in self.runs}
+    def severity(self) -> str | None:
+        return self.status.problems[0].severity if self.status.problems else None
+
+    @cached_property
+    def trends(self) -> list[trends.Trend]:
+        return trends.of_runs(self.status.runs)
+
+    def run_address(self, run: RunSummary) -> str | None:
+        """A run of the command line has no page in Airflow."""
+        return self.report_address(run.dag_id, run.run_id, run.attempt) if run.dag_id and run.run_id else None
+
+    def attempt_address(self, attempt: str | None) -> str | None:
+        return next((self.run_address(run) for run in self.status.runs if run.attempt == attempt), None)
 
     @property
-    def is_failing(self) -> bool:
-        return any(run.standing.tone == "bad" for run in self.last.values())
-
-    @property
-    def trends(self) -> list[Trend]:
-        return _trends(self.runs)
+    def problems(self) -> list[Problem]:
+        return self.status.problems
 
 
-def overview_page(listed: Iterable[Listed]) -> str:
-    by_dataset = defaultdict(list)
-    for each in sorted(listed, key=lambda each: each.started):
-        by_dataset[each.dataset, each.output].append(each)
-    histories = [History(name, output, runs) for (name, output), runs in by_dataset.items()]
-    return render("overview", datasets=sorted(histories, key=lambda each: (not each.is_failing, each.name)), links=())
+def overview_page(views: Iterable[DatasetView], links: Sequence[Link] = ()) -> str:
+    """Datasets with errors come first, then those with warnings."""
+    order = {"error": 0, "warning": 1, None: 2}
+    return render("overview", views=sorted(views, key=lambda v: (order[v.severity], v.status.dataset)), links=links)
 
 
-def _trends(runs: list[Listed]) -> list[Trend]:
-    # Scores of different metrics do not make one line.
-    metric = next((run.standing.metric for run in reversed(runs) if run.standing.metric), None)
-    standings = [run.standing for run in runs if run.standing.metric in (None, metric)]
-
-    def values(key: str) -> list[float]:
-        return [value for standing in standings if (value := standing.figures.get(key)) is not None]
-
-    trends = [
-        Trend("Missing share", values("missing_share"), percent),
-        Trend("Salvaged cells", values("cells"), display.number),
-        Trend("Confidence, sub-set 1", values("confidence"), "{:.1f}".format),
-        Trend(f"Model score ({metric})" if metric else "Model score", values("score"), display.number),
-        Trend("Confidence, scores", values("score_confidence"), "{:.1f}".format),
-    ]
-    return [trend for trend in trends if trend.values]
+def dataset_page(view: DatasetView, root: Location | None, links: Sequence[Link] = ()) -> str:
+    """The history of the scores is read from `root`, and left out without it."""
+    try:
+        scoring = trends.of_scores(root) if root else trends.ScoringTrends()
+    except SalvageError:
+        scoring = trends.ScoringTrends()  # the damaged record is among the open problems
+    return render("dataset", view=view, status=view.status, scoring=scoring, links=links)

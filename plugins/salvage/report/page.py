@@ -1,28 +1,21 @@
-"""Turning an attempt into HTML. Styles, script and data are all inside the page."""
+"""The page of one attempt."""
 
-import base64
-import hashlib
+import re
 from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
-from typing import Any
+from pathlib import PurePosixPath
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-from salvage import __version__
-from salvage.core import display
 from salvage.core.storage import Location
+from salvage.dataset import Dataset
 from salvage.errors import SalvageError
-from salvage.report import charts, contents
-from salvage.report.status import publisher, standing_of
+from salvage.pipeline import health
+from salvage.pipeline.health.run_state import publisher, state_of
+from salvage.report import contents
+from salvage.report.rendering import Link, notice_page, render
+from salvage.store import score_log
 from salvage.store.attempt import Attempt, Skipped
-from salvage.wording import counted, percent, some
 
-_TEMPLATES = Path(__file__).with_name("templates")
 _CONTENTS = {"prepare": contents.prepare, "train": contents.train, "score": contents.score}
-
-Link = tuple[str, str | None]
-"""A label and its address, which is None for the page itself."""
+_DEFAULT_NAME = re.compile(r"dataset|\w+-[0-9a-f]{8}")
 
 
 def report_file(attempt: Attempt) -> Location:
@@ -30,62 +23,50 @@ def report_file(attempt: Attempt) -> Location:
 
 
 def write_report(attempt: Attempt) -> Location:
-    """Write the page of an attempt that has ended, however it ended, at the top of its output folder."""
+    """Write the page of an attempt that has ended, however it ended, and bring the dataset's status up to date."""
+    health.refresh_after(attempt, has_ended=True)
     file = report_file(attempt)
     file.replace(attempt_page(attempt, has_ended=True).encode())
     return file
 
 
-def attempt_page(attempt: Attempt, has_ended: bool, links: Sequence[Link] = ()) -> str:
+def attempt_page(
+    attempt: Attempt, has_ended: bool, links: Sequence[Link] = (), approval_address: str | None = None
+) -> str:
+    """An attempt that found nothing new shows the result that stands, and says so."""
     try:
-        shown = publisher(attempt)
+        skipped = attempt.find(Skipped)
+        shown = _last_scoring(attempt) if skipped and attempt.kind == "score" else publisher(attempt)
         return render(
             attempt.kind,
             attempt=shown,
             repeated_at=None if shown == attempt else attempt.started,
             dataset=shown.dataset,
+            title=_title(shown.dataset),
             stages=shown.stages,
-            standing=standing_of(attempt, has_ended),
-            skipped=attempt.find(Skipped),
+            state=state_of(attempt, has_ended),
+            skipped=skipped,
             links=links,
+            approval_address=approval_address,
             **_CONTENTS[attempt.kind](shown),
         )
     except SalvageError as error:
         return notice_page("This report cannot be shown", str(error), links)
 
 
-def notice_page(title: str, text: str, links: Sequence[Link] = ()) -> str:
-    return render("notice", title=title, text=text, links=links)
+def _last_scoring(attempt: Attempt) -> Attempt:
+    """Return the attempt of the last batch that was published before this one began, if it is still kept."""
+    ledger = score_log.ledger(attempt.root)
+    for number in range(ledger.last(), 0, -1):
+        earlier = Attempt(attempt.root, ledger.read(number).attempt)
+        if earlier.id < attempt.id:
+            return earlier if earlier.stages else attempt
+    return attempt
 
 
-def render(template: str, **values: Any) -> str:
-    return _environment().get_template(f"{template}.html").render(values)
-
-
-@cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    filters = [counted, display.duration, display.moment, display.number, percent, display.sentence]
-    environment.filters |= {each.__name__: each for each in [*filters, display.short, contents.outage_length, some]}
-    script, style = (_joined(ending) for ending in ("js", "css"))
-    environment.globals |= {
-        "version": __version__,
-        "scale": charts.Scale.over,
-        "polyline": charts.polyline,
-        "pins": charts.pins,
-        "zip": zip,
-        "style": style,
-        "script": script,
-        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    }
-    return environment
-
-
-def _joined(ending: str) -> str:
-    return "\n".join(file.read_text("utf-8") for file in sorted(_TEMPLATES.glob(f"*.{ending}")))
+def _title(dataset: Dataset) -> str:
+    """A Dataset without a name of its own goes by its source."""
+    if dataset.source and _DEFAULT_NAME.fullmatch(dataset.name):
+        source = PurePosixPath(dataset.source)
+        return "/".join(source.parts[-2:]) if "*" in source.name else source.name
+    return dataset.name

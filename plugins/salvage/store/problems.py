@@ -30,3 +30,6 @@ class Problem(Record):
     def key(self) -> str:
         """The same for as long as the problem is open, however its wording and figures change."""
         return f"{self.kind}:{self.subject}"
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.fix}" + (f" The line for that: {self.setting}" if self.setting else "")

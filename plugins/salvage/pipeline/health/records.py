@@ -11,8 +11,9 @@ from salvage.core.records import Record
 from salvage.core.storage import Location
 from salvage.dataset import Dataset
 from salvage.store import registry
-from salvage.store.attempt import Attempt, Kind
+from salvage.store.attempt import Attempt, Kind, Request
 from salvage.store.manifest import Manifest
+from salvage.store.status import Status
 from salvage.store.training_records import ModelCard
 
 R = TypeVar("R", bound=Record)
@@ -26,6 +27,8 @@ class Records:
     dataset: Dataset
     root: Location
     now: datetime
+    previous: Status | None = None
+    """The status as it was last stored."""
 
     @cached_property
     def all_attempts(self) -> list[Attempt]:
@@ -42,11 +45,18 @@ class Records:
         """The model in service."""
         return registry.current(self.root)
 
+    def is_current(self, attempt: Attempt) -> bool:
+        """Whether the attempt read what the Dataset describes, rather than a past window or one of its files."""
+        request = attempt.find(Request)
+        if request is None or request.is_narrowed or request.backfill_end:
+            return False
+        return attempt.dataset.until in (None, self.dataset.until)
+
     def attempts(self, kind: Kind) -> Iterator[Attempt]:
         """Yield the attempts that show the dataset's present state, newest first. Backfills are left out."""
         of_kind = (attempt for attempt in self.all_attempts if attempt.kind == kind)
         for attempt in islice(of_kind, MAX_ATTEMPTS):
-            if attempt.backfill_end is None:
+            if self.is_current(attempt):
                 yield attempt
 
     def newest(self, kind: Kind, record: type[R], label: str = "") -> tuple[Attempt, R] | None:

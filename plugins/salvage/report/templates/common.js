@@ -3,7 +3,9 @@
 const FULL = 15; // the level of a bin in which every row counts
 const themeListeners = [];
 const tip = document.getElementById("tip");
+const cursor = document.getElementById("cursor");
 const number = (value) => value.toLocaleString("en-US");
+const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
 function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
@@ -13,19 +15,6 @@ function element(tag, text = "", className = "") {
 function colour(name) {
   tip.style.outlineColor = `var(--${name})`;
   return getComputedStyle(tip).outlineColor;
-}
-
-/** Show what `describe` says of the place under the pointer. */
-function explain(target, describe) {
-  target.addEventListener("pointerleave", () => (tip.hidden = true));
-  target.addEventListener("pointermove", (event) => {
-    const box = target.getBoundingClientRect();
-    tip.textContent = describe(event.clientX - box.left, event.clientY - box.top, box) ?? "";
-    tip.hidden = !tip.textContent;
-    tip.style.left = "0"; // so that it is measured at its full width
-    tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
-    tip.style.top = `${Math.min(event.clientY + 16, innerHeight - tip.offsetHeight - 4)}px`;
-  });
 }
 
 /** Inside Airflow, follow its theme and not the system's. */
@@ -42,7 +31,19 @@ function followTheme() {
   copy();
 }
 
-async function unsqueeze(text) {
+/** A frame of Airflow may not load another page in its place, so links to Airflow's pages go through its router. */
+function linkToAirflow() {
+  if (!frameElement) return;
+  for (const link of document.querySelectorAll("a[data-airflow]")) {
+    link.addEventListener("click", (event) => {
+      event.preventDefault();
+      parent.history.pushState(null, "", link.href);
+      parent.dispatchEvent(new parent.PopStateEvent("popstate"));
+    });
+  }
+}
+
+async function decompress(text) {
   const packed = atob(text);
   const bytes = new Uint8Array(packed.length).map((_, at) => packed.charCodeAt(at));
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
@@ -53,12 +54,17 @@ async function unsqueeze(text) {
 async function loadData(source) {
   const { map, table } = JSON.parse(source.textContent);
   for (const grid of ["gaps", "drawn", "kept", "drawn_kept"]) {
-    const bytes = await unsqueeze(map[grid]);
+    const bytes = await decompress(map[grid]);
     map[grid] = Array.from({ length: bytes.length / map.bins }, (_, n) =>
       bytes.subarray(n * map.bins, (n + 1) * map.bins),
     );
   }
-  return { map, ...JSON.parse(new TextDecoder().decode(await unsqueeze(table))) };
+  return { map, ...JSON.parse(new TextDecoder().decode(await decompress(table))) };
+}
+
+/** The time, or else the row, at which a bin of the map starts. */
+function binStart(map, bin) {
+  return map.times ? (map.times[bin] ?? "no time") : `row ${number(map.first_rows[bin])}`;
 }
 
 /** Size a canvas to the screen's pixels, and give a pen that draws in CSS pixels. */
@@ -73,7 +79,10 @@ function penFor(canvas) {
 /** Draw now, and again when the width or the theme changes. */
 function keepDrawn(section, draw) {
   let width = section.clientWidth;
-  new ResizeObserver(() => width !== (width = section.clientWidth) && requestAnimationFrame(draw)).observe(section);
+  new ResizeObserver(() => {
+    if (width !== section.clientWidth) requestAnimationFrame(draw);
+    width = section.clientWidth;
+  }).observe(section);
   themeListeners.push(draw);
   draw();
 }

@@ -1,8 +1,10 @@
 const NAMED = 60; // the most sensors that each get a label
 const MOST_OUTLINES = 3;
+const FONT = "11px Inter, system-ui, sans-serif";
 const LINE = 13;
 const TOP = 14;
 const AXIS = 24;
+const LABEL_SHARE = 0.3; // of the width; names that need more go above their strips
 
 /** Which sensors and bins the map shows, in what order, and which of them are the sub-set's. */
 function arrange({ map, sensors, greedyOrder, subsets }, order, subset, search) {
@@ -41,7 +43,7 @@ function fitted(pen, text, width) {
   if (pen.measureText(text).width <= width) return text;
   // Tag names differ at both ends more than in the middle.
   const cut = (keep) => `${text.slice(0, keep)}…${text.slice(-keep)}`;
-  let keep = Math.min(30, text.length >> 1);
+  let keep = Math.min(60, text.length >> 1);
   while (keep > 1 && pen.measureText(cut(keep)).width > width) keep--;
   return cut(keep);
 }
@@ -52,6 +54,16 @@ function drawLabels(pen, names, [left, top, , height]) {
   for (let at = 0; at < names.length; at += every) {
     pen.fillText(fitted(pen, names[at], left - 10), left - 8, top + ((at + 0.5) * height) / names.length);
   }
+}
+
+/** Write each name in the upper half of its own strip, where it has the whole width. */
+function drawLabelsAbove(pen, names, [left, top, width, height]) {
+  const strip = height / names.length;
+  pen.textAlign = "left";
+  names.forEach((name, at) => {
+    pen.clearRect(left, top + at * strip, width, strip - LINE + 2);
+    pen.fillText(fitted(pen, name, width), left, top + at * strip + LINE - 2);
+  });
 }
 
 function drawAxis(pen, label, bins, [left, top, width, height]) {
@@ -84,45 +96,55 @@ function drawSubset(pen, view, bands, steps, box) {
     [left + width + 4, top, 5, height],
     (share) => share,
   );
-  const [dx, dy] = [width / steps, height / bands.length];
+  const dx = width / steps;
+  const dy = height / bands.length;
   pen.strokeStyle = colour("good");
   for (const [y0, y1] of spans(down, dy)) {
     for (const [x0, x1] of spans(across, dx)) pen.strokeRect(left + x0 + 0.5, top + y0 + 0.5, x1 - x0 - 1, y1 - y0 - 1);
   }
 }
 
+function describeBin(map, sensor, bin) {
+  const level = map.gaps[sensor][bin];
+  return `${level ? (level < FULL ? "Partly missing" : "Missing") : "Observed"} at ${binStart(map, bin)}`;
+}
+
 function showMap(data, section) {
   const { map, sensors, rows } = data;
-  const [canvas, outline, search, zoomOut, status] = ["canvas", "select", "[type=search]", "button", ".status"].map(
-    (selector) => section.querySelector(selector),
-  );
+  const canvas = section.querySelector("canvas");
+  const outline = section.querySelector("select");
+  const search = section.querySelector("[type=search]");
+  const zoomOut = section.querySelector("button");
+  const status = section.querySelector(".status");
   const order = () => section.querySelector("[name=order]:checked").value;
-  const place = (bin) => (map.times ? (map.times[bin] ?? "no time") : `row ${number(map.first_rows[bin])}`);
   let view, zoomed, shown, box;
 
   function axisLabel(share) {
     if (order() === "gathered") return `${Math.round(100 * share)}%${share ? "" : " of rows"}`;
     if (share === 1) return map.times ? (map.last_time ?? "no time") : `row ${number(rows - 1)}`;
-    return place(Math.floor(share * map.bins));
+    return binStart(map, Math.floor(share * map.bins));
   }
 
   function draw() {
     shown = zoomed ?? view.members;
     const isNamed = shown.length <= NAMED;
-    const height = isNamed ? shown.length * (shown.length > 16 ? LINE : 2 * LINE) : 480;
+    const names = shown.map((at) => sensors.name[at]);
+    const ruler = Object.assign(canvas.getContext("2d"), { font: FONT });
+    const widest = Math.max(0, ...names.slice(0, 500).map((name) => ruler.measureText(name).width)) + 12;
+    const labelsFit = widest <= LABEL_SHARE * canvas.clientWidth;
+    const strip = !labelsFit ? 2 * LINE + 4 : shown.length > 16 ? LINE : 2 * LINE;
+    const height = isNamed ? shown.length * strip : 480;
     canvas.style.height = `${TOP + height + AXIS}px`;
     canvas.style.cursor = isNamed ? "" : "zoom-in";
     zoomOut.hidden = !zoomed;
     status.textContent = [
       shown.length < sensors.name.length ? `${number(shown.length)} of ` : "",
-      `${number(sensors.name.length)} sensors`,
+      counted(sensors.name.length, "sensor"),
       order() === "gathered" && map.bins < rows ? `, in ${number(map.bins)} random rows` : "",
       isNamed ? "." : ". Click to zoom in.",
     ].join("");
-    const pen = Object.assign(penFor(canvas), { font: "11px Inter, system-ui, sans-serif", textBaseline: "middle" });
-    const names = shown.map((at) => sensors.name[at]);
-    const widest = Math.max(...names.slice(0, 500).map((name) => pen.measureText(name).width));
-    const left = Math.ceil(Math.min(widest + 12, canvas.clientWidth / 5));
+    const pen = Object.assign(penFor(canvas), { font: FONT, textBaseline: "middle" });
+    const left = labelsFit ? Math.ceil(widest) : 0;
     box = [left, TOP, canvas.clientWidth - left - 10, height];
     if (!shown.length || box[2] < 1) return;
 
@@ -140,7 +162,8 @@ function showMap(data, section) {
       box,
     );
     pen.fillStyle = colour("soft");
-    drawLabels(pen, names, box);
+    if (labelsFit) drawLabels(pen, names, box);
+    else if (isNamed) drawLabelsAbove(pen, names, box);
     drawAxis(pen, axisLabel, map.bins, box);
   }
 
@@ -149,21 +172,29 @@ function showMap(data, section) {
     zoomed = undefined;
   }
 
-  const lineAt = (y) => Math.floor(((y - TOP) / box[3]) * shown.length);
-  explain(canvas, (x, y) => {
-    const [sensor, bin] = [shown[lineAt(y)], view.bins[Math.floor(((x - box[0]) / box[2]) * map.bins)]];
-    if (sensor === undefined) return "";
+  function describe(column, line) {
+    const sensor = shown[line];
     const title = `${sensors.name[sensor]}: ${sensors.share[sensor]} missing`;
-    if (bin === undefined || order() === "gathered") return title;
-    const level = map.gaps[sensor][bin];
-    return `${title}\n${level ? (level < FULL ? "Partly missing" : "Missing") : "Observed"} at ${place(bin)}`;
-  });
-  canvas.addEventListener("click", (event) => {
+    return order() === "gathered" ? title : `${title}\n${describeBin(map, sensor, view.bins[column])}`;
+  }
+
+  function zoomIn(_, line) {
     if (shown.length <= NAMED) return;
     const count = Math.max(40, Math.floor(shown.length / 25));
-    const start = Math.max(0, Math.min(lineAt(event.offsetY) - (count >> 1), shown.length - count));
+    const start = clamp(line - Math.floor(count / 2), 0, shown.length - count);
     zoomed = shown.slice(start, start + count);
     draw();
+  }
+
+  explore(canvas, {
+    size: () => [map.bins, shown.length],
+    cellAt: (x, y) => [Math.floor(((x - box[0]) / box[2]) * map.bins), Math.floor(((y - TOP) / box[3]) * shown.length)],
+    placeOf: (column, line) => [
+      box[0] + ((column + 0.5) * box[2]) / map.bins,
+      TOP + ((line + 0.5) * box[3]) / shown.length,
+    ],
+    describe,
+    choose: zoomIn,
   });
   for (const [control, event] of [
     [section, "input"],

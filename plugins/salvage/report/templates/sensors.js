@@ -2,15 +2,20 @@ const FIRST_SENSORS = 10;
 
 /** The searchable table. Only the rows in view are in the page, however many sensors there are. */
 function showSensors({ map, sensors, subsets }, section) {
-  const [body, search, status, more] = ["tbody", "input", ".status", ".more"].map((each) =>
-    section.querySelector(each),
-  );
+  const body = section.querySelector("tbody");
+  const search = section.querySelector("input");
+  const status = section.querySelector(".status");
+  const more = section.querySelector(".more");
   const members = subsets.map((subset) => new Set(subset));
   const byName = new Intl.Collator("en", { numeric: true }).compare;
-  let [key, direction, limit] = ["missing", -1, FIRST_SENSORS];
+  let key = "missing";
+  let direction = -1;
+  let limit = FIRST_SENSORS;
 
   function row(at) {
-    const [name, gaps, tr] = [element("td", sensors.name[at]), element("td"), element("tr")];
+    const name = element("td", sensors.name[at]);
+    const gaps = element("td");
+    const tr = element("tr");
     name.append(...sensors.notes[at].flatMap((note) => [" ", element("span", note, "badge")]));
     gaps.append(element("canvas"));
     const ranks = members.flatMap((subset, place) => (subset.has(at) ? [place + 1] : []));
@@ -47,7 +52,9 @@ function showSensors({ map, sensors, subsets }, section) {
   for (const button of section.querySelectorAll("[data-sort]")) {
     button.addEventListener("click", () => {
       const wanted = button.dataset.sort;
-      [key, direction] = [wanted, wanted === key ? -direction : wanted === "name" ? 1 : -1];
+      if (wanted === key) direction = -direction;
+      else direction = wanted === "name" ? 1 : -1;
+      key = wanted;
       section.querySelector("[aria-sort]").removeAttribute("aria-sort");
       button.parentElement.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
       draw();
@@ -64,33 +71,40 @@ function showSensors({ map, sensors, subsets }, section) {
   keepDrawn(section, draw);
 }
 
-function showSubsets({ map, sensors, subsets, frontier }, section) {
-  keepDrawn(section, () => {
-    for (const canvas of section.querySelectorAll(".coverage")) {
-      const pen = Object.assign(penFor(canvas), { fillStyle: colour("good") });
-      pen.resetTransform();
-      shrink([map.kept[canvas.dataset.subset]], canvas.width).forEach((share, x) => {
-        pen.fillRect(x, canvas.height, 1, -share * canvas.height);
-      });
+const MAX_OUTAGES = 50;
+
+/** Without a filter the page lists the longest outages of all. With one, it lists those of each matching sensor. */
+function showOutages({ sensors }, section) {
+  const [longest, matching] = section.querySelectorAll("tbody");
+  const labels = [...section.querySelectorAll("th")].map((heading) => heading.textContent);
+  const search = section.querySelector("input");
+
+  function row({ name, cells }) {
+    const tr = element("tr");
+    tr.append(element("td", name));
+    for (const text of cells.slice(0, labels.length - 1)) {
+      const cell = element("td", text, "whole");
+      cell.dataset.label = labels[tr.cells.length];
+      tr.append(cell);
     }
-  });
-  for (const details of section.querySelectorAll("details")) {
-    details.addEventListener("toggle", () => {
-      const inside = new Set(subsets[details.dataset.subset]);
-      const listed = (isInside) => sensors.name.filter((_, at) => inside.has(at) === isInside).join(", ") || "None";
-      details.querySelector(".inside").textContent = listed(true);
-      details.querySelector(".outside").textContent = listed(false);
-    });
+    return tr;
   }
-  for (const plot of document.querySelectorAll(".frontier")) {
-    explain(plot, (x, _, { width }) => {
-      const columns = Math.min(frontier.rows.length, Math.max(1, Math.round((x / width) * frontier.rows.length)));
-      const [best, greedy, bound] = [frontier.rows, frontier.greedy_rows, frontier.bound].map(
-        (rows) => rows[columns - 1],
-      );
-      const line = (label, rows) => `${label}: ${number(rows)} rows, ${number(rows * columns)} cells`;
-      const lines = [line(best < bound ? "Best found" : "Optimal", best), line("Greedy", greedy)];
-      return [`${number(columns)} columns`, ...lines, ...(best < bound ? [line("At most", bound)] : [])].join("\n");
-    });
+
+  function filter(text) {
+    search.value = text;
+    const words = text.toLowerCase();
+    const found = sensors.name
+      .flatMap((name, at) =>
+        words && name.toLowerCase().includes(words) ? sensors.outages[at].map((each) => ({ name, ...each })) : [],
+      )
+      .sort((a, b) => b.length - a.length);
+    longest.hidden = Boolean(words);
+    matching.replaceChildren(...found.slice(0, MAX_OUTAGES).map(row));
+    const count = found.length ? `The ${counted(matching.rows.length, "longest outage")}` : "No outage";
+    section.querySelector(".status").textContent = words ? `${count} of the matching sensors` : "";
+  }
+
+  for (const input of document.querySelectorAll("[type=search]")) {
+    input.addEventListener("input", () => filter(input.value));
   }
 }

@@ -1,8 +1,11 @@
 followTheme();
-for (const target of document.querySelectorAll("[data-tip]")) explain(target, () => target.dataset.tip);
+linkToAirflow();
+document.querySelectorAll("[data-steps]").forEach(exploreSteps);
+addEventListener("scroll", hideTip, { passive: true });
 if (document.getElementById("data")) {
   const data = await loadData(document.getElementById("data"));
-  for (const [id, show] of Object.entries({ subsets: showSubsets, map: showMap, sensors: showSensors })) {
+  const sections = { frontier: showFrontier, subsets: showSubsets, map: showMap, outages: showOutages, sensors: showSensors };
+  for (const [id, show] of Object.entries(sections)) {
     if (document.getElementById(id)) show(data, document.getElementById(id));
   }
 }

@@ -1,0 +1,32 @@
+"""The model in service, as the status shows it."""
+
+from salvage.core.storage import Location
+from salvage.store import registry
+from salvage.store.attempt import Attempt
+from salvage.store.scoring_records import LiveAccuracy
+from salvage.store.status import ServedModel
+from salvage.store.training_records import Leaderboard, ModelCard
+
+
+def served_model(root: Location) -> ServedModel | None:
+    ledger = registry.ledger(root)
+    number = ledger.last()
+    if not number:
+        return None
+    promotion = ledger.read(number)
+    card = ModelCard.load(registry.card_file(root, promotion.model))
+    live = LiveAccuracy.of(root).of_model(card.id)
+    return ServedModel(
+        id=card.id,
+        name=card.candidate,
+        trained=Attempt(root, card.id).started,
+        in_service_since=promotion.at,
+        metric=card.leaderboard.metric,
+        validated_score=validated_score(card.leaderboard),
+        live_score=live.recent.score.value if live else None,
+        live_rows=live.recent.rows if live else 0,
+    )
+
+
+def validated_score(board: Leaderboard) -> float | None:
+    return next((entry.reporting.value for entry in board.entries if entry.name == board.chosen), None)
