@@ -17,11 +17,12 @@ def missing_jump(now: Profile, before: Profile, limit: float) -> list[str]:
 
 
 def new_joint_gaps(now: Profile, before: Profile) -> list[str]:
-    """Columns that were there before, and did not then go missing together."""
-    known, old = _joint(before), set(before.features)
+    """Name the columns that go missing together now, and did not in the previous run."""
+    known = _joint(before)
     found = []
-    for columns in _joint(now):
-        if len(columns := columns & old) > 1 and not any(len(columns & each) >= ALIKE * len(columns) for each in known):
+    for joint in _joint(now):
+        columns = joint.intersection(before.features)
+        if len(columns) > 1 and not any(len(columns & each) >= ALIKE * len(columns) for each in known):
             found.append(f"{some(sorted(columns))} go missing together")
             known.append(columns)
     return found

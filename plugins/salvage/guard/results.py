@@ -13,6 +13,8 @@ class Check(Record):
     success: bool
     expected: str
     observed: str
+    setting: str | None = None
+    """For a check that is not met, a line of YAML that would relax it."""
 
     def __str__(self) -> str:
         return f"{self.subject}, {self.name}: expected {self.expected}; observed {self.observed}"
@@ -32,9 +34,10 @@ class GuardResult(Record):
         return [check for check in self.checks if not check.success and check.severity == "fail"]
 
     def raise_on_failure(self) -> None:
-        if failures := self.failures:
+        failures = self.failures
+        if failures:
             more = f" And {len(failures) - 3} more, in the report." if len(failures) > 3 else ""
             raise GuardError(
                 f"A guard failed, so nothing is published. {'. '.join(map(str, failures[:3]))}.{more} "
-                f"Mend the data, or relax the check, such as with guards: {{severity: {{{failures[0].name}: warn}}}}"
+                f"Mend the data, or relax the check, such as with {failures[0].setting}"
             )

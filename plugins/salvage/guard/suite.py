@@ -22,16 +22,21 @@ class Rule(Record):
     severity: Severity
     description: str | None
 
+    @property
+    def parameters(self) -> dict[str, str]:
+        """The name of the suite parameter that each such argument stands for."""
+        given = {key: value.get("$PARAMETER") for key, value in self.kwargs.items() if isinstance(value, dict)}
+        return {key: name for key, name in given.items() if name}
+
     def bind(self, parameters: dict[str, Any]) -> dict[str, Any] | None:
-        """The arguments with their parameters filled in, or None if one is not set."""
+        """Return the arguments with their parameters filled in, or None if one is not set."""
         bound = dict(self.kwargs)
-        for key, value in self.kwargs.items():
-            if isinstance(value, dict) and (name := value.get("$PARAMETER")):
-                if name not in parameters:
-                    raise InputError(f"the check {self.name}: {unknown_name('suite parameter', name, parameters)}")
-                if parameters[name] is None:
-                    return None
-                bound[key] = parameters[name]
+        for key, name in self.parameters.items():
+            if name not in parameters:
+                raise InputError(f"the check {self.name}: {unknown_name('suite parameter', name, parameters)}")
+            if parameters[name] is None:
+                return None
+            bound[key] = parameters[name]
         return bound
 
 
@@ -42,13 +47,20 @@ class Suite(Record):
 
 
 def load_suite(guards: Guards, scope: Scope) -> Suite:
-    """All the rules of one scope, with the Dataset's severities."""
+    """Return all the rules of one scope, with the Dataset's severities."""
     rules = {each: _rules(guards, each) for each in ("source", "subsets", "scores")}
     known = {rule.name for each in rules.values() for rule in each}
-    if unknown := [name for name in guards.severity if name not in known]:
+    unknown = [name for name in guards.severity if name not in known]
+    if unknown:
         raise InputError(f"guards.severity: {unknown_name('check', unknown[0], known)}")
     chosen = [(rule, guards.severity.get(rule.name, rule.severity)) for rule in rules[scope]]
     return Suite(rules=[rule.model_copy(update={"severity": level}) for rule, level in chosen if level != "off"])
+
+
+def users_own(guards: Guards, scope: Scope) -> Suite:
+    """Return the rules of one scope that the package's suite lacks."""
+    defaults = {(rule.name, rule.type) for rule in _read(_DEFAULTS / f"{scope}.json")}
+    return Suite(rules=[rule for rule in load_suite(guards, scope).rules if (rule.name, rule.type) not in defaults])
 
 
 def _rules(guards: Guards, scope: Any) -> list[Rule]:

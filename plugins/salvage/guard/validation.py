@@ -23,20 +23,26 @@ from salvage.guard.evidence import Evidence  # noqa: E402
 from salvage.guard.expectations import EVIDENCE, EvidenceExpectation  # noqa: E402
 from salvage.guard.results import Check  # noqa: E402
 from salvage.guard.suite import Rule, Suite  # noqa: E402
+from salvage.settings.guards import Guards  # noqa: E402
+from salvage.settings.scoring import Scoring  # noqa: E402
 from salvage.wording import some  # noqa: E402
 
 # Below this size it would hash every cell of the frame twice, for a fingerprint that nothing here reads.
 pandas_execution_engine.HASH_THRESHOLD = 0
 
 MAX_LOADED_CELLS = 200_000_000
+_SETTINGS = {*Guards.model_fields, *Scoring.model_fields}
+_MILDER = {"fail": "warn", "warn": '"off"'}
 _SHAPE_ONLY = ("expect_table_column", "expect_table_row_count", "expect_column_to_exist")
 
 
 def validate(suite: Suite, parameters: dict[str, Any], evidence: Evidence, subject: str) -> list[Check]:
     """Run each rule whose parameters are set."""
-    bound = [(rule, kwargs) for rule in suite.rules if (kwargs := rule.bind(parameters)) is not None]
+    candidates = [(rule, rule.bind(parameters)) for rule in suite.rules]
+    bound = [(rule, kwargs) for rule, kwargs in candidates if kwargs is not None]
     expectations = [_build(rule, kwargs, place) for place, (rule, kwargs) in enumerate(bound)]
-    stores, bars = InMemoryStoreBackendDefaults(init_temp_docs_sites=False), ProgressBarsConfig(globally=False)
+    stores = InMemoryStoreBackendDefaults(init_temp_docs_sites=False)
+    bars = ProgressBarsConfig(globally=False)
     context = gx.get_context(DataContextConfig(store_backend_defaults=stores, progress_bars=bars), mode="ephemeral")
     asset = context.data_sources.add_pandas("salvage").add_dataframe_asset("table")
     batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": _frame(evidence, expectations)})
@@ -53,8 +59,9 @@ def _build(rule: Rule, kwargs: dict[str, Any], place: int) -> Any:
 
 
 def _frame(evidence: Evidence, expectations: list[Any]) -> pd.DataFrame:
-    """A frame of the table's shape that holds values only in the columns that some expectation reads."""
-    names, rows = list(evidence.mask.names), evidence.mask.rows
+    """Return a frame of the table's shape that holds values only in the columns that some expectation reads."""
+    names = list(evidence.mask.names)
+    rows = evidence.mask.rows
     read = {name for expectation in expectations for name in _columns_read(expectation, names)}
     loaded = [name for name in names if name in read]
     if rows * len(loaded) > MAX_LOADED_CELLS:
@@ -81,7 +88,9 @@ def _columns_read(expectation: Any, names: list[str]) -> list[str]:
 
 
 def _check(rule: Rule, kwargs: dict[str, Any], result: Any, subject: str) -> Check:
-    limits = {key: value for key, value in kwargs.items() if not rule.description or _is_limit(key)}
+    # A limit goes by the name under which the user sets it.
+    settings = {key: name for key, name in rule.parameters.items() if name in _SETTINGS}
+    limits = {settings.get(key, key): value for key, value in kwargs.items() if not rule.description or _is_limit(key)}
     wish = rule.description or rule.type.removeprefix("expect_").replace("_", " ")
     return Check(
         name=rule.name,
@@ -90,6 +99,7 @@ def _check(rule: Rule, kwargs: dict[str, Any], result: Any, subject: str) -> Che
         success=bool(result.success),
         expected=f"{wish} ({_text(limits)})" if limits else wish,
         observed=_observed(result),
+        setting=None if result.success else f"guards: {{severity: {{{rule.name}: {_MILDER[rule.severity]}}}}}",
     )
 
 
@@ -100,10 +110,11 @@ def _is_limit(key: str) -> bool:
 def _observed(result: Any) -> str:
     # The message of an exception stands either at the top or under each metric that failed.
     for info in (result.exception_info, *result.exception_info.values()):
-        if message := hasattr(info, "get") and info.get("exception_message"):
-            return f"an error: {message}"
+        if hasattr(info, "get") and info.get("exception_message"):
+            return f"an error: {info['exception_message']}"
     found = result.result
-    if mismatched := found.get("details", {}).get("mismatched"):
+    mismatched = found.get("details", {}).get("mismatched")
+    if mismatched:
         return _text(mismatched)
     if "unexpected_count" in found:
         # In quotes, digits show that they are text, as an id is.
@@ -117,4 +128,6 @@ def _text(value: Any) -> str:
         return some([f"{key}: {_text(item)}" for key, item in value.items()])
     if isinstance(value, list | tuple):
         return f"[{some([_text(item) for item in value])}]"
-    return f"{value:,.6g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)
+    if isinstance(value, float):
+        return f"{value:,.6g}"
+    return f"{value:,}" if type(value) is int else str(value)

@@ -27,7 +27,8 @@ class FileFaults(Record):
 
 
 def guard_source(run: Run) -> None:
-    guards, dead = run.dataset.guards, set(run.profile.dead)
+    guards = run.dataset.guards
+    dead = set(run.profile.dead)
     before = run.previous and run.previous[1]
     parameters = findings(run) | {
         "features": run.features,
@@ -43,8 +44,10 @@ def guard_source(run: Run) -> None:
 
 
 def findings(run: Run) -> dict[str, Any]:
-    """What ingest and the profile noticed, by the name of the check that reports it."""
-    ingested, suspects, dead = run.ingested, run.attempt.load(Suspects), run.profile.dead
+    """Return what ingest and the profile noticed, by the name of the check that reports it."""
+    ingested = run.ingested
+    suspects = run.attempt.load(Suspects)
+    dead = run.profile.dead
     return {
         "dead_sensors": [f"no value in {some(dead)}"] if dead else [],
         "unreadable_files": [file.reason for file in ingested.skipped],
@@ -60,7 +63,7 @@ def findings(run: Run) -> dict[str, Any]:
 
 
 def read_back_shard(run: Run, shard: int) -> None:
-    """One mapped task's share. `guard_subsets` reads the files that no task has read."""
+    """Do one mapped task's share. `guard_subsets` reads the files that no task has read."""
     for subset in run.attempt.load(Written).subsets:
         file = subset.files[shard]
         mask, found = _read_back(run, file)
@@ -69,7 +72,8 @@ def read_back_shard(run: Run, shard: int) -> None:
 
 
 def guard_subsets(run: Run) -> None:
-    checks, subsets = [], run.attempt.load(Written).subsets
+    checks = []
+    subsets = run.attempt.load(Written).subsets
     for subset in subsets:
         checks += _guard_subset(run, subset)
         report_progress(subset.rank, len(subsets))
@@ -78,7 +82,9 @@ def guard_subsets(run: Run) -> None:
 
 
 def _guard_subset(run: Run, subset: Subset) -> list[Check]:
-    dataset, guards, changed = run.dataset, run.dataset.guards, []
+    dataset = run.dataset
+    guards = dataset.guards
+    changed = []
 
     def read(file: StoredFile) -> Mask:
         saved = FileFaults.find(_saved(run, file, "json"))

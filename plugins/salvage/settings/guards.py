@@ -15,10 +15,15 @@ class Guards(Settings):
     columns: Names | None = None
     """Columns that the source must have."""
     min_rows: int = Field(default=1, ge=1)
+    """The fewest rows that the source may have."""
     max_missing_share: Share | None = None
+    """The largest share of all feature cells that may be missing."""
     max_column_missing_share: Share | None = None
+    """The largest share of any one feature's cells that may be missing."""
     max_outage: Duration | None = None
+    """The longest time for which a sensor, or the whole source, may give no reading."""
     max_outage_rows: int | None = Field(default=None, ge=0)
+    """The most rows in a row that may lack a sensor."""
     together: list[Names] | None = None
     """Sets of columns of which a row has all or none."""
     max_missing_jump: Share = 0.1

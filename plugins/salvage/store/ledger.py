@@ -15,7 +15,7 @@ class Ledger(Generic[R]):
     kind: type[R]
 
     def last(self) -> int:
-        """The number of the newest entry, from 1; 0 where there is none."""
+        """Return the number of the newest entry, from 1, or 0 if there is none."""
         stems = [file.name.removesuffix(".json") for file in self.folder.children()]
         return max((int(stem) for stem in stems if stem.isdecimal()), default=0)
 
@@ -26,7 +26,7 @@ class Ledger(Generic[R]):
         return [self.read(number) for number in range(after + 1, self.last() + 1)]
 
     def add(self, number: int, entry: R) -> bool:
-        """False where another writer was first, so that what the entry was based on is out of date."""
+        """Return False if another writer was first, in which case the entry is out of date."""
         is_added = self._file(number).create(entry.to_bytes())
         self.folder.sync()
         return is_added
