@@ -77,7 +77,7 @@ def test_a_failed_guard_stops_all_at_once_and_reaches_the_notifier(airflow, tmp_
     run = airflow.dag("by_hand", source).test()
     assert airflow.states(run) == {"ingest": "success", "publish": "failed", "train": "upstream_failed"}
     assert run.get_task_instance("publish").try_number == 1
-    assert "expected enough rows (min_value: 5,000); observed 1,000" in (tmp_path / "notice").read_text()
+    assert "expected enough rows (min_rows: 5,000); observed 1,000" in (tmp_path / "notice").read_text()
     assert not airflow.runs("salvage_train")
 
 

@@ -50,7 +50,7 @@ def test_a_threshold_stops_the_run_and_leaves_its_result(tmp_path, guards, name,
 
 def test_a_warning_lets_the_run_go_on(tmp_path):
     manifest = publish(tmp_path, TABLE, guards={"min_rows": 5, "severity": {"row_count": "warn"}})
-    assert manifest.warnings == ["source, row_count: expected enough rows (min_value: 5); observed 4"]
+    assert manifest.warnings == ["source, row_count: expected enough rows (min_rows: 5); observed 4"]
 
 
 def test_an_edited_suite_replaces_the_default_and_makes_a_new_run(tmp_path):

@@ -76,7 +76,7 @@ def test_a_failed_guard_shows_both_values_and_the_map(tmp_path):
         prepare.publish(attempt)
     text = words(attempt)
     assert "A guard failed, so nothing was published." in text
-    assert "Failed row_count source enough rows (min_value: 77) 5" in text
+    assert "Failed row_count source enough rows (min_rows: 77) 5" in text
     assert "Where the gaps are" in text
 
 
