@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 import salvage
+from salvage.core.parts import IngestedTable
 from salvage.errors import InputError
 from salvage.ingest import Ingested, ingest
 from tests.ingest.plant import at, hours
@@ -149,9 +150,34 @@ def test_until_is_read_on_the_plants_clock(plant, until):
     assert plant.ingest(time="time", timezone="Europe/Berlin", until=until)["a"] == [1, 2]
 
 
-def test_a_row_from_the_future_does_not_move_the_window(plant):
-    plant.export("a.csv", time=[*hours(1, 2, 3), datetime(2099, 1, 1)], a=[1, 2, 3, 4])
-    assert plant.ingest(time="time", window="2h")["a"] == [2, 3]
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize("stray", [datetime(2099, 1, 1), datetime(2024, 12, 1)])
+def test_a_stray_time_does_not_move_the_window(plant, stray, alone):
+    plant.export("a.csv", time=hours(*range(20)) + [stray] * (not alone), a=range(21 - alone))
+    if alone:
+        plant.export("b.csv", time=[stray], a=[20])
+    assert plant.ingest(time="time", window="2h")["a"] == [18, 19]
+    [found] = plant.found.stray_times
+    assert (found.file, found.time, found.rows) == ("b.csv" if alone else "a.csv", str(stray), 1)
+    whole = ingest(plant.source(time="time", window="2h"), plant.root, plant.connections, whole_history=True)
+    assert (IngestedTable(plant.root, whole.table).rows, whole.window) == (21, (at(17), at(19)))
+
+
+def test_rows_that_are_all_far_apart_or_all_ahead_are_no_strays(plant):
+    plant.export("a.csv", time=[datetime(year, 1, 1) for year in (2010, 2014, 2018)], a=[1, 2, 3])
+    assert plant.ingest(time="time", window="2h")["a"] == [3]
+    plant.export("a.csv", time=[datetime(2099, 1, day) for day in (1, 10, 20)], a=[1, 2, 3])
+    assert plant.ingest(time="time", window="2h")["a"] == [3]
+    assert not plant.found.stray_times
+
+
+@pytest.mark.parametrize("stray", [datetime(1970, 1, 1), datetime(2099, 1, 1)])
+def test_a_stray_reading_adds_one_row_to_a_grid(plant, stray):
+    times = [stray, *(at(minute / 60) for minute in range(0, 1440, 10))]
+    plant.export("a.csv", time=times, tag=[f"t{n % 100}" for n in range(145)], value=range(145))
+    table = plant.ingest(time="time", long={"tag": "tag", "value": "value", "grid": "5min", "aggregate": "mean"})
+    assert len(table["time"]) == 1 + 287
+    assert [found.time for found in plant.found.stray_times] == [str(stray)]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from salvage.core.parts import IngestedTable
 from salvage.ingest import ingest, parse_files, prune_parts, unparsed
 from tests.ingest.plant import hours
 
-SETTINGS = {"time": "time", "range": [0, 20]}
+SETTINGS = {"time": "time", "overlap": "replace", "range": [0, 20]}
 # The children start from a fresh process with the product loaded, since forking this one's threads can deadlock.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["pandas", "salvage.ingest"])

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 import salvage
 from salvage.errors import InputError
-from salvage.ingest.cache import describe
-from salvage.ingest.transform import long
+from salvage.ingest.transform import resample
 from tests.ingest.plant import Plant, at, hours
 
 
@@ -47,8 +46,7 @@ def test_a_grid_agrees_with_pandas_however_files_and_stretches_fall(readings, ag
         [(at(hour), tag, value / 2) for (hour, tag), value in readings.items()], columns=["time", "tag", "value"]
     )
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(long, "STRETCH_READINGS", size)
-        patch.setattr(describe, "MARK_ROWS", 1)
+        patch.setattr(resample, "STRETCH_ROWS", size)
         plant = Plant(Path(folder))
         for first in range(0, len(frame), 11):
             plant.export(f"{first}.parquet", **frame[first : first + 11])
@@ -103,7 +101,11 @@ def test_each_tag_has_its_own_type(plant):
 def test_a_repeated_time_gets_a_row_of_its_own_and_a_newer_file_corrects(plant):
     plant.export("a.csv", time=hours(0, 1, 1, 1, 2), tag=list("aabaa"), value=[1, 2, 3, 4, 5])
     plant.export("b.csv", time=hours(2, 2), tag=list("ab"), value=[9, 6])
-    assert pivot(plant) == {"time": hours(0, 1, 1, 2), "a": [1, 2, 4, 9], "b": [None, 3, None, 6]}
+    assert pivot(plant, {"overlap": "replace"}) == {
+        "time": hours(0, 1, 1, 2),
+        "a": [1, 2, 4, 9],
+        "b": [None, 3, None, 6],
+    }
 
 
 def test_groups_are_pivoted_and_held_apart(plant):
@@ -133,6 +135,6 @@ def test_a_pivot_past_a_limit_is_refused(plant):
     plant.export("a.parquet", time=pa.repeat(at(0), 20_001), tag=[f"t{n}" for n in range(20_001)], value=range(20_001))
     with pytest.raises(InputError, match="more than 20,000 tags"):
         pivot(plant)
-    plant.export("a.parquet", time=[datetime(1970, 1, 1), at(0)], tag=["a", "a"], value=[1, 2])
+    plant.export("a.parquet", time=[datetime(2024, 1, 1), at(0)], tag=["a", "a"], value=[1, 2])
     with pytest.raises(InputError, match="coarser"):
-        pivot(plant, grid="1s", aggregate="mean")
+        pivot(plant, grid="1ms", aggregate="mean")

@@ -66,10 +66,10 @@ def test_a_source_whose_only_file_waits_is_retried(plant):
 def test_touching_or_resending_a_file_does_not_undo_its_correction(plant):
     plant.export("b.csv", time=hours(0, 1), a=[1.5, 2.5])
     plant.export("a.csv", time=hours(0, 1), a=[1.5, 9.5])
-    assert plant.ingest(time="time")["a"] == [1.5, 9.5]
+    assert plant.ingest(time="time", overlap="replace")["a"] == [1.5, 9.5]
     plant.touch("b.csv")
     plant.export("c.csv", time=hours(0, 1), a=[1.5, 2.5])
-    assert plant.ingest(time="time")["a"] == [1.5, 9.5]
+    assert plant.ingest(time="time", overlap="replace")["a"] == [1.5, 9.5]
     assert plant.found.dropped_rows == {"repeated file": 2, "in more than one file": 2}
 
 

@@ -1,38 +1,41 @@
-"""The steps from a source to its ingested table, in their order."""
+"""The steps from a source to its ingested table, in their order: merge, pivot, grid, join, labels, window, rules."""
 
 import logging
 import os
 import tempfile
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from salvage.core.keys import RowKey
 from salvage.core.parts import IngestedTable
 from salvage.core.storage import Connections, Location
-from salvage.core.tables import is_text, observed
+from salvage.core.tables import Floats, with_nulls
 from salvage.ingest import checks, reporting
 from salvage.ingest.cache.bundles import bundle
 from salvage.ingest.cache.parsing import Parsed, Progress, parse_all
-from salvage.ingest.cache.parts import Cache, Part
+from salvage.ingest.cache.parts import Cache
 from salvage.ingest.cache.schema import unite
 from salvage.ingest.discover.fingerprints import survey
 from salvage.ingest.results import Findings, Ingested
-from salvage.ingest.transform import labels
-from salvage.ingest.transform.columns import ticks, time_type
-from salvage.ingest.transform.long import pivot_parts
-from salvage.ingest.transform.long_columns import layout_of
-from salvage.ingest.transform.merge import merge_overlaps
-from salvage.ingest.transform.pivot import longest_hold
-from salvage.ingest.transform.refine import OUTSIDE, refine
-from salvage.ingest.transform.window import Window, window_of
-from salvage.settings.reading import ColumnRules
-from salvage.settings.source import Source
+from salvage.ingest.transform import aliases
+from salvage.ingest.transform.columns import ticks
+from salvage.ingest.transform.merge import Merge
+from salvage.ingest.transform.periods import DAY, YEAR, Runs, as_datetime, describe_strays, find_strays
+from salvage.ingest.transform.refine import refine
+from salvage.ingest.transform.repeated_hour import place_files
+from salvage.ingest.transform.rules import limits_of
+from salvage.ingest.transform.table import CachedTable
+from salvage.ingest.transform.window import OUTSIDE, Window
+from salvage.settings.source import Join, Labels, Source
 
 log = logging.getLogger(__name__)
+
+# With a window, a few last rows that follow a longer pause than this do not move its end.
+_STRAY_PAUSE = 30 * DAY
 
 
 def ingest(
@@ -42,17 +45,19 @@ def ingest(
     *,
     settled_only: bool = False,
     allow_absent: bool = False,
+    whole_history: bool = False,
     text: Sequence[str] = (),
     progress: Progress | None = None,
 ) -> Ingested:
     """Make the source's table under `root`.
 
-    With `settled_only`, files that are still being written wait. With `allow_absent`, as when scoring, a column that
-    has rules or is ignored need not exist. The columns in `text` are read as text even where all their cells
-    look like numbers; unlike a column's own rule, that parses only such files again.
+    With `settled_only`, files that are still being written wait. With `allow_absent`, as when scoring, the target and
+    the columns that have rules or are ignored need not exist. With `whole_history`, the window is reported but not
+    applied. The columns in `text` are read as text even where all their cells look like numbers; unlike a column's own
+    rule, that parses only such files again.
     """
     cache = Cache(root)
-    ingested = _ingest(source, cache, connections, settled_only, allow_absent, text, progress)
+    ingested = _Steps(source, cache, connections, settled_only, allow_absent, whole_history, text, progress).ingested()
     cache.protect(source.model_dump_json(include=set(Source.model_fields)), ingested.table)
     for skipped in ingested.skipped:
         log.warning("Skipped %s", skipped.reason)
@@ -60,94 +65,184 @@ def ingest(
 
 
 def read(path: str | os.PathLike[str], **options: Any) -> pa.Table:
-    """Read a file, folder or glob into one table whose missing cells are all null. Options are a Dataset's."""
+    """Read a file, folder or glob into one table whose missing cells are all null. Options are a Dataset's.
+
+    >>> read("historian/*.csv", time="Time", grid="5min", aggregate="mean")  # doctest: +SKIP
+    """
     with tempfile.TemporaryDirectory() as scratch:
         cache = Cache(Connections().locate(scratch))
-        ingested = _ingest(Source.parse({"source": path, **options}), cache, Connections())
+        ingested = _Steps(Source.parse({"source": path, **options}), cache, Connections()).ingested()
         table = IngestedTable(cache.root, ingested.table).read()
     for skipped in ingested.skipped:
         warnings.warn(f"skipped {skipped.reason}", stacklevel=2)
-    return pa.Table.from_arrays([_with_nulls(column) for column in table.columns], schema=table.schema)
+    columns = [with_nulls(column).cast(column.type) for column in table.columns]
+    return pa.Table.from_arrays(columns, schema=table.schema)
 
 
-def _with_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if not (pa.types.is_floating(column.type) or is_text(column.type)):
-        return column
-    valid = observed(column)
-    if pc.sum(valid).as_py() == len(column) - column.null_count:
-        return column
-    return pc.if_else(valid, column, pa.nulls(1, column.type)[0])
+@dataclass
+class _Steps:
+    """One source on its way to a table. A joined source, or the labels, takes the same steps as `feed`."""
 
+    source: Source
+    cache: Cache
+    connections: Connections
+    settled_only: bool = False
+    allow_absent: bool = False
+    whole_history: bool = False
+    text: Sequence[str] = ()
+    progress: Progress | None = None
+    feed: Join | Labels | None = None
+    machine: Sequence[str] = ()
+    """Columns that name the machine, if this source has them: those of the source that it joins."""
 
-def _ingest(
-    source: Source,
-    cache: Cache,
-    connections: Connections,
-    settled_only: bool = False,
-    allow_absent: bool = False,
-    text: Sequence[str] = (),
-    progress: Progress | None = None,
-) -> Ingested:
-    findings = Findings()
-    with survey(source, cache.root, connections, source.settle, settled_only) as seen:
-        findings.waiting = seen.waiting
-        files = checks.usable(source, parse_all(source, cache, seen, text, findings, progress), findings)
-    checks.require_names(source, files, allow_absent)
-    as_text = {name: source.columns.get(name, ColumnRules()).updated(text=True) for name in text}
-    source = source.model_copy(update={"columns": source.columns | as_text})  # for the tags of a long source
-    schema, parts, window = _combine(source, cache, files, findings)
-    checks.require_plain_target(source, cache.table(schema, parts), findings)
-    joined = {}
-    if source.labels and source.target:
-        theirs = labels.source_of(source.labels, source, findings.time)
-        results = _ingest(theirs, cache, connections, settled_only)
-        lab = IngestedTable(cache.root, results.table)
-        joined[source.target] = target = labels.join(cache.table(schema, parts), source, lab, theirs, findings)
-        schema = pa.schema({field.name: field.type for field in schema} | {source.target: target.type})
-        reporting.add_labels(results, findings)
-    parts = refine(cache, schema, parts, source, window, joined, findings)
-    checks.require_rows(source, parts, findings)
-    return Ingested(table=cache.table(schema, parts).stored, **dict(findings))
+    def __post_init__(self) -> None:
+        self.findings = Findings()
 
+    def ingested(self) -> Ingested:
+        return Ingested(table=self.table().open().stored, **dict(self.findings))
 
-def _combine(
-    source: Source, cache: Cache, files: list[Parsed], findings: Findings
-) -> tuple[pa.Schema, list[Part], Window]:
-    """The files that the window needs, as wide parts in time order in which each row stands once."""
-    keys = [source.id, source.group]
-    everything = unite([file.part for file in files], keys)
-    layout = layout_of(source, everything.names)
-    declared = layout.time if layout else source.time
-    window = window_of(source, files, declared, time_type(everything, declared) if declared else None, cache)
-    # Whether a sensor is stuck or held at the window's start depends on what came just before.
-    since = window.start - max(
-        ticks(stuck) for stuck in [source.stuck, *(own.stuck for own in source.columns.values())]
-    )
-    needed = Window(since - longest_hold(source.long), window.end)
-    findings.drop(OUTSIDE, sum(file.part.file.rows for file in files if not needed.meets(file.part)))
-    files = [file for file in files if needed.meets(file.part)]
-    checks.require_rows(source, files, findings)
+    def table(self) -> CachedTable:
+        findings = self.findings
+        everything, files = self._files()
+        source = self.source.with_text(self.text)  # for the tags of a long source
+        window, periods = self._window(everything, files)
+        # Whether a sensor is stuck or held at the window's start depends on what came just before.
+        since = window.start - max(map(ticks, [source.stuck, *(own.stuck for own in source.columns.values())]))
+        needed = Window(since - ticks(source.longest_hold), window.end)
+        outside = everything.with_parts(file.part for file in files if not needed.meets(file.part))
+        findings.drop(OUTSIDE, sum(part.file.rows for part in outside.parts))
+        table = self._merged(everything, [file for file in files if needed.meets(file.part)])
 
-    clocks = {tuple(file.part.time) for file in files}
-    time = list(clocks.pop()) if len(clocks) == 1 else []
-    if time:
-        files.sort(key=lambda file: (file.part.start is None, file.part.start))
-    schema = unite([file.part for file in files], keys)
-    reporting.add_files(files, schema, layout, findings)
-    parts = merge_overlaps(cache, schema, files, source, time, layout, findings)
-    if layout:
-        parts = pivot_parts(cache, schema, parts, layout, source, since, window.end, findings)
-        checks.require_rows(source, parts, findings)
-        schema = unite(parts, keys)
-    findings.time, findings.pivoted = declared[:1] if layout else declared, layout is not None
-    partitions = list(dict.fromkeys(name for file in files for name in file.version.file.partition))
-    roles = source.model_copy(update={"time": findings.time})
-    findings.row_key = RowKey.of(roles, [name for name in partitions if name in schema.names])
-    reporting.add_words(cache, parts if layout else [file.part for file in files], findings)
-    if declared:
-        findings.window = window.bounds(parts, time_type(schema, findings.time))
-    # A role or filter column that only files outside the window have is there all the same, and empty.
-    for name in dict.fromkeys([*keys, source.target, *source.ignore, *source.filter]):
-        if name and name not in schema.names:
-            schema = schema.append(everything.field(name) if name in everything.names else pa.field(name, pa.float64()))
-    return schema, bundle(cache, schema, parts, findings.time), window
+        in_range = list[str]()
+        if source.step or source.longest_hold or table.layout:
+            from salvage.ingest.transform.resample import resample  # Polars is imported only where it is needed
+
+            table = resample(table, source, Window(since, window.end), periods, findings)
+            checks.require_rows(source, table.parts, findings)
+            in_range = table.schema.names
+        table = self._with_named_columns(table, everything)
+        checks.require_plain_target(source, table.open(), findings)
+        if source.aggregate and not source.step:
+            from salvage.ingest.transform.joiners import aggregate_ids
+
+            limits = limits_of(table, source, in_range, ())
+            table = refine(table, source.model_copy(update={"filter": {}}), Window(), limits, findings)
+            table = aggregate_ids(table, source, findings)
+            checks.require_rows(source, table.parts, findings)
+            in_range = table.schema.names
+
+        if source.join or source.labels:
+            table = self._joined(table, outside, bool(everything.layout))
+        joined = [name for match in findings.joins for name in match.columns]
+        checks.require_names(self.source, files, table.schema, joined, self.allow_absent)
+        in_range = [name for name in in_range if not (source.labels and name == source.target)]
+        table = refine(table, source, window, limits_of(table, source, in_range, joined), findings)
+        checks.require_rows(source, table.parts, findings)
+        findings.row_key = table.key
+        findings.time = table.key.time
+        findings.held_cells = sum(findings.held.values())
+        return table
+
+    def _files(self) -> tuple[CachedTable, list[Parsed]]:
+        """Return all usable files, as a table with a part for each and as a list."""
+        source = self.source.with_aliases()
+        findings = self.findings
+        with survey(source, self.cache.root, self.connections, source.settle, self.settled_only) as seen:
+            findings.waiting = seen.waiting
+            files = parse_all(source, self.cache, seen, self.text, findings, self.progress)
+        files = checks.usable(source, files, findings)
+        table = CachedTable.of(self.cache, files, source, self.machine)
+        checks.require_keys(source, table.schema)
+        if source.aliases:
+            files = [aliases.rename(table, file, source.aliases) for file in files]
+            table = CachedTable.of(self.cache, files, source, self.machine)
+        if source.timezone and len(files) > 1:
+            files = list(place_files(table, files, source.timezone, findings.notes))
+        return table.with_parts(file.part for file in files), files
+
+    def _window(self, table: CachedTable, files: list[Parsed]) -> tuple[Window, Floats]:
+        """Return the window to apply, and the periods in which rows are not stray."""
+        source = self.source
+        findings = self.findings
+        kind = table.time_type
+        if not pa.types.is_timestamp(kind):
+            return Window.of(source, kind, 0), np.zeros((0, 2))
+        runs = Runs.of(table, chunked=False)
+        is_stray = find_strays(runs, files, max(_STRAY_PAUSE, ticks(source.window)) if source.window else YEAR)
+        findings.stray_times = describe_strays(runs.where(is_stray), files, kind)
+        periods = runs.where(~is_stray).periods(YEAR)
+        first, newest = (periods[0, 0], periods[-1, 1]) if len(periods) else (np.nan, np.nan)
+        window = Window.of(source, kind, np.nan_to_num(newest))
+        start = window.start if np.isfinite(window.start) else first
+        end = window.end if np.isfinite(window.end) else newest
+        findings.window = as_datetime(start, kind), as_datetime(end, kind)
+        if source.step:
+            findings.open_step = as_datetime(newest - newest % ticks(source.step), kind)
+        return Window() if self.whole_history else window, periods
+
+    def _merged(self, everything: CachedTable, files: list[Parsed]) -> CachedTable:
+        """Return these files as parts in time order, in which each row stands once."""
+        source = self.source
+        findings = self.findings
+        checks.require_rows(source, files, findings)
+        clocks = {tuple(file.part.time) for file in files}
+        clock = list(clocks.pop()) if len(clocks) == 1 else []
+        is_labels = isinstance(self.feed, Labels) and not everything.layout
+        if is_labels:  # of several results for one key, the newest file's stands
+            files.sort(key=lambda file: file.age)
+        elif clock:
+            files.sort(key=lambda file: (file.part.start is None, file.part.start))
+        parts = [file.part for file in files]
+        table = replace(everything, schema=unite(parts, everything.key.series), parts=parts)
+        reporting.add_files(files, table, findings)
+        table = self._with_named_columns(table, everything).without_unused(findings)
+
+        # Where an id has several rows, the only column of timestamps tells them apart and puts them in order.
+        is_aggregated = (source.aggregate and not source.step) or (
+            isinstance(self.feed, Join) and self.feed.is_aggregated
+        )
+        key = table.key
+        if not key.time and (is_aggregated or not key.id):
+            key = key.model_copy(update={"time": clock})
+        is_untimed = is_aggregated and not key.time and source.overlap != "replace"
+        by_values = bool(is_untimed or not (table.key.time or key.id))
+        if source.overlap != "keep" and not is_labels and (key.time or key.id):
+            merged = Merge(replace(table, key=key), files, source, by_values).apply(findings)
+            table = table.with_parts(merged.parts)
+        if is_aggregated:
+            table = replace(table, key=key)
+        return table if table.layout else table.with_parts(bundle(self.cache, table.schema, table.parts, key.time))
+
+    def _with_named_columns(self, table: CachedTable, everything: CachedTable) -> CachedTable:
+        """A role or filter column that only files outside the window have is there all the same, and empty."""
+        source = self.source
+        tags = set() if table.layout else {tag for part in everything.parts for tag in part.tags}
+        schema = table.schema
+        for name in dict.fromkeys([*table.key.columns, source.target, *source.ignore, *source.filter]):
+            if name not in schema.names and name in everything.schema.names:
+                schema = schema.append(everything.schema.field(name))
+            elif name not in schema.names and name in tags:
+                schema = schema.append(pa.field(name, pa.float64()))
+        return replace(table, schema=schema)
+
+    def _joined(self, table: CachedTable, outside: CachedTable, is_pivoted: bool) -> CachedTable:
+        from salvage.ingest.transform.join import join
+        from salvage.ingest.transform.joiners import FeedJoin
+
+        source = self.source
+        joins = []
+        feeds: list[Join | Labels] = [*source.join, *([source.labels] if source.labels else [])]
+        for feed in feeds:
+            theirs = source.of_feed(feed, table.key.time if is_pivoted or not source.time else source.time)
+            prefix = f"{feed.name}." if isinstance(feed, Join) else None
+            text = [name.removeprefix(prefix) for name in self.text if prefix and name.startswith(prefix)]
+            text += [name.removesuffix(".last").removesuffix(".first") for name in text]
+            machine = [name for name in table.key.machine if not (feed.group and name == source.group)]
+            steps = replace(self, source=theirs, text=text, progress=None, feed=feed, machine=machine)
+            steps.allow_absent &= isinstance(feed, Join)
+            joins.append(FeedJoin(table, outside, steps.table(), source, feed))
+            reporting.add_feed(feed, steps.findings, self.findings)
+        table = join(table, [each.joiner for each in joins])
+        for each in joins:
+            reporting.add_match(each.report(), self.findings)
+        return table

@@ -1,8 +1,9 @@
 """What a source's files must offer for its settings to apply."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import mode
+from typing import Any
 
 import pyarrow as pa
 
@@ -10,7 +11,7 @@ from salvage.core.parts import IngestedTable
 from salvage.core.tables import Column, is_number, with_nulls
 from salvage.errors import InputError, require_columns
 from salvage.ingest.cache.parsing import Parsed
-from salvage.ingest.cache.schema import types_of, unite
+from salvage.ingest.cache.schema import types_of
 from salvage.ingest.results import Findings, SkippedFile
 from salvage.settings.source import Source
 
@@ -62,22 +63,33 @@ def _clock(kind: pa.DataType) -> str:
     return "numbers" if is_number(kind) else "times of day"
 
 
-def require_names(source: Source, files: Sequence[Parsed], allow_absent: bool) -> None:
+def require_keys(source: Source, schema: pa.Schema) -> None:
+    """The columns that name rows must be in some file."""
+    long = [source.long.tag, source.long.value, source.long.quality] if source.long else []
+    _require(source, {"id": [source.id], "group": [source.group], "long": long}, schema.names, schema)
+
+
+def require_names(
+    source: Source, files: Sequence[Parsed], schema: pa.Schema, joined: Sequence[str], allow_absent: bool
+) -> None:
     """Each named column must be in some file, in the window or not: sensors come and go, but a typo never comes."""
     known = {name for file in files for names in (types_of(file.part), file.part.tags) for name in names}
-    lists = {field.name for field in unite([file.part for file in files], []) if pa.types.is_nested(field.type)}
-    named: dict[str, Iterable[str | None]]
-    named = {"id": [source.id], "group": [source.group], "target": [source.target], "filter": source.filter}
-    if source.long:
-        named["long"] = [source.long.tag, source.long.value, source.long.quality]
+    _require(source, {"filter": source.filter}, schema.names, schema)
     if not allow_absent:
         holds = source.long.hold if source.long and isinstance(source.long.hold, dict) else {}
-        named |= {"ignore": source.ignore, "columns": source.columns, "long.hold": holds}
+        named = {"target": [source.target], "ignore": source.ignore, "columns": source.columns, "long.hold": holds}
+        _require(source, named, [*known, *schema.names], schema)
+    for name in set(joined).intersection(source.columns):
+        for setting in source.columns[name].model_dump(exclude_defaults=True).keys() - {"range", "stuck", "empty"}:
+            raise InputError(f"columns: {name!r} comes from a join, so set its {setting} in that join's own columns")
+
+
+def _require(source: Source, named: Mapping[str, Any], known: Sequence[str], schema: pa.Schema) -> None:
+    lists = {field.name for field in schema if pa.types.is_nested(field.type)}
     for setting, names in named.items():
-        joined = [source.target] if source.labels and setting in ("target", "columns") else []
-        require_columns(filter(None, names), [*known, *joined], f"{source.title}: {setting}")
-        if setting != "ignore" and (nested := lists.intersection(names)):
-            raise InputError(f"{source.title}: {setting}: {min(nested)!r} holds lists or records; name a plain column")
+        require_columns(filter(None, names), known, f"{source.title}: {setting}")
+        for name in lists.intersection(names) if setting != "ignore" else ():
+            raise InputError(f"{source.title}: {setting}: {name!r} holds lists or records; name a plain column")
 
 
 def require_plain_target(source: Source, table: IngestedTable, findings: Findings) -> None:

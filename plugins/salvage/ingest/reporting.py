@@ -2,57 +2,75 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-import pyarrow as pa
-
+from salvage.core.grammar import parse_numbers
 from salvage.ingest.cache.parsing import Parsed
-from salvage.ingest.cache.parts import Cache, Part
 from salvage.ingest.cache.schema import changes, sensor_columns, text_columns
-from salvage.ingest.results import Counts, Findings, IngestedFile, Words, add_counts
-from salvage.ingest.transform.columns import numbers
-from salvage.ingest.transform.long_columns import Layout
+from salvage.ingest.results import Counts, Findings, IngestedFile, JoinMatch, Words, add_counts
+from salvage.ingest.transform.table import CachedTable
+from salvage.settings.source import Join, Labels
 
 MOST_WORDS = 10
 
 
-def _one_of_each_batch(parts: Sequence[Part]) -> Iterable[Part]:
-    """The members of a batch each carry the counts of all."""
-    return {part.file.path: part for part in parts}.values()
-
-
-def add_files(files: Sequence[Parsed], schema: pa.Schema, layout: Layout | None, findings: Findings) -> None:
+def add_files(files: Sequence[Parsed], table: CachedTable, findings: Findings) -> None:
+    layout = table.layout
+    words: Counts = {}
     for file in files:
-        part, fingerprint = file.part, file.version.fingerprint
+        version = file.version
+        rows = file.part.file.rows
         findings.files.append(
-            IngestedFile(name=file.name, fingerprint=fingerprint, rows=part.file.rows, how=part.how, cached=file.cached)
+            IngestedFile(
+                name=file.name, fingerprint=version.fingerprint, rows=rows, how=file.part.how, cached=file.cached
+            )
         )
-    for part in _one_of_each_batch([file.part for file in files]):
+    for part in {part.file.path: part for part in table.parts}.values():
         add_counts(findings.markers, {k: v for k, v in part.markers.items() if not layout or k == layout.value})
-    findings.schema_changes = changes([file.name for file in files], [file.part for file in files], schema)
+        add_counts(words, {} if layout else part.words)
+    mixed = set() if layout else text_columns(table.parts) & sensor_columns(table.parts)
+    for part in table.parts if mixed else ():
+        # A file in which a sensor shows nothing but a word cannot know that this is no category.
+        for name in sorted((mixed & text_columns([part])).difference(part.words)):
+            cells = table.open(part, [name]).read()[0].drop_null()
+            add_counts(words, {name: Counter(cells.filter(parse_numbers(cells).is_null()).to_pylist())})
+    add_words(words, findings)
+    findings.pivoted = layout is not None
+    findings.schema_changes = changes([file.name for file in files], table.parts, table.schema)
     renamed = {new: old for file in files for new, old in file.part.renamed.items() if old.strip() not in ("", new)}
     findings.notes += [f"the column {old!r} is read as {new!r}" for new, old in renamed.items()]
 
 
-def add_words(cache: Cache, parts: Sequence[Part], findings: Findings) -> None:
-    words: Counts = {}
-    mixed = text_columns(parts) & sensor_columns(parts)
-    for part in _one_of_each_batch(parts):
-        add_counts(words, part.words)
-    for part in parts if mixed else ():
-        # A file in which a sensor shows nothing but a word cannot know that this is no category.
-        for name in sorted((mixed & text_columns([part])).difference(part.words)):
-            cells = cache.table(pa.schema({name: pa.string()}), [part]).read()[0].drop_null()
-            add_counts(words, {name: Counter(cells.filter(np.isnan(numbers(cells))).to_pylist())})
+def add_words(words: Counts, findings: Findings) -> None:
     for column, counts in words.items():
-        counts = dict(Counter(counts).most_common(MOST_WORDS))
-        name, listed = (json.dumps(text, ensure_ascii=False) for text in (column, sorted(counts)))
-        findings.words.append(Words(column=column, counts=counts, line=f"columns: {{{name}: {{missing: {listed}}}}}"))
+        commonest = dict(Counter(counts).most_common(MOST_WORDS))
+        name, listed = (json.dumps(text, ensure_ascii=False) for text in (column, sorted(commonest)))
+        line = f"columns: {{{name}: {{missing: {listed}}}}}"
+        findings.words.append(Words(column=column, counts=commonest, line=line))
 
 
-def add_labels(labels: Findings, findings: Findings) -> None:
-    findings.files += labels.files
-    findings.skipped += labels.skipped
-    findings.waiting += labels.waiting
-    findings.words += [words.model_copy(update={"line": f"labels: {{{words.line}}}"}) for words in labels.words]
+def add_feed(feed: Join | Labels, theirs: Findings, findings: Findings) -> None:
+    """Add what was found in a joined source, or in the labels."""
+    findings.files += theirs.files
+    findings.skipped += theirs.skipped
+    findings.waiting += theirs.waiting
+    findings.stray_times += theirs.stray_times
+    if isinstance(feed, Labels):
+        findings.words += [words.model_copy(update={"line": f"labels: {{{words.line}}}"}) for words in theirs.words]
+        return
+    for words in theirs.words:
+        line = f"join: [{{name: {feed.name}, {words.line}}}]"
+        findings.words.append(Words(column=f"{feed.name}.{words.column}", counts=words.counts, line=line))
+    add_counts(findings.markers, {f"{feed.name}.{name}": counts for name, counts in theirs.markers.items()})
+    findings.notes += [f"join {feed.name}: {note}" for note in theirs.notes]
+    findings.notes += [f"join {feed.name}: {n:,} row(s) left out ({cause})" for cause, n in theirs.dropped_rows.items()]
+
+
+def add_match(match: JoinMatch, findings: Findings) -> None:
+    if match.name == "labels":
+        findings.labels = match
+        used = match.keys - match.unmatched_keys
+        findings.notes.append(f"{used:,} of {match.keys:,} results in {match.source} label {match.matched_rows:,} rows")
+    else:
+        findings.joins.append(match)
+        findings.notes.append(f"the join {match.name} matches {match.matched_rows:,} of {match.rows:,} rows")

@@ -3,19 +3,17 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from salvage.errors import InputError
 from salvage.settings.base import Duration, Names, Settings
-from salvage.settings.reading import ColumnRules, Reading
+from salvage.settings.reading import Aggregate, Aggregates, ColumnRules, Reading
 
 Period = Annotated[Duration, Field(gt=timedelta(0))]
-Aggregate = Literal["mean", "min", "max", "sum", "std", "count", "first", "last"]
-Aggregates = Annotated[
-    list[Aggregate], BeforeValidator(lambda given: [given] if isinstance(given, str) else given), Field(min_length=1)
-]
 _CREDENTIALS = re.compile(r"://[^/]*:[^/]*@|https?://[^/]*@|https?://.*[?&][^=&]*(sig|token|key|pass|secret)", re.I)
 
 
@@ -44,9 +42,6 @@ class Long(Settings):
         if (self.grid is None) != (self.aggregate is None):
             raise ValueError("grid and aggregate go together, such as grid: 5min with aggregate: mean")
         return self
-
-    def hold_of(self, tag: str) -> timedelta | None:
-        return self.hold.get(tag) if isinstance(self.hold, dict) else self.hold
 
 
 class Condition(Settings):
@@ -162,6 +157,15 @@ class Join(CleanedFeed):
     duration: tuple[str, str] | None = None
     """A start and an end column. They are replaced by the column `duration`, in seconds."""
 
+    @property
+    def aggregates_by_column(self) -> dict[str, list[Aggregate]]:
+        own = {name: rules.aggregate for name, rules in self.columns.items() if rules.aggregate}
+        return own | (self.aggregate if isinstance(self.aggregate, dict) else {})
+
+    @property
+    def is_aggregated(self) -> bool:
+        return bool(self.aggregate or self.aggregates_by_column)
+
 
 class Source(CleanedFeed):
     """All settings that decide which rows and cells the ingested table has."""
@@ -193,13 +197,66 @@ class Source(CleanedFeed):
         """The grid, wherever it is set."""
         return self.grid or (self.long.grid if self.long else None)
 
+    @property
+    def aliases(self) -> dict[str, str]:
+        """Each alias, with the name of its column."""
+        return {alias: name for name, rules in self.columns.items() for alias in rules.aliases}
+
+    @property
+    def longest_hold(self) -> timedelta:
+        tags = self.long.hold if self.long else None
+        holds = [self.hold, *(rules.hold for rules in self.columns.values())]
+        holds += tags.values() if isinstance(tags, dict) else [tags]
+        return max(filter(None, holds), default=timedelta(0))
+
+    def hold_of(self, name: str) -> timedelta | None:
+        """Return how long a reading of this column stands."""
+        own = self.columns.get(name)
+        if own and own.hold is not None:
+            return own.hold
+        tags = self.long.hold if self.long else None
+        general = None if name in self.role_columns else self.hold
+        return (tags.get(name) if isinstance(tags, dict) else tags) or general
+
+    def with_text(self, names: Sequence[str]) -> Self:
+        """Return a copy in which these columns are text."""
+        text = {name: self.columns.get(name, ColumnRules()).updated(text=True) for name in names}
+        return self.model_copy(update={"columns": self.columns | text})
+
+    def with_aliases(self) -> Self:
+        """Return a copy in which each alias is read by the rules of its column."""
+        rules = {alias: self.columns[name].updated(aliases=[]) for alias, name in self.aliases.items()}
+        return self.model_copy(update={"columns": self.columns | rules})
+
+    def of_feed(self, feed: Join | Labels, time: list[str]) -> "Source":
+        """Return a join, or the labels, as a source of its own, with this one's roles where it names none."""
+        if feed.tolerance is not None and not time:
+            raise InputError(f"{self.title}: a tolerance needs time, the name of a column of dates and times")
+        settings = self.model_dump(include={"timezone", "settle", "missing"})
+        settings |= {"id": self.id} if feed.tolerance is None else {"time": time}
+        if isinstance(feed, Labels):
+            settings |= {"target": self.target, "overlap": "replace"} | ({"time": time} if feed.later_only else {})
+        elif feed.long:
+            settings["time"] = time
+        settings |= feed.model_dump(exclude_defaults=True, include=set(CleanedFeed.model_fields))
+        for rules in settings.get("columns", {}).values():
+            rules.pop("aggregate", None)  # the join applies it
+        return Source.parse(settings)
+
     @model_validator(mode="after")
     def _rules_are_consistent(self) -> Self:
         if self.long and self.long.tag and not self.time:
             raise ValueError("a long source needs time, the name of its time column")
         for name, rules in self.columns.items():
-            if rules.stuck and self.long and self.long.hold_of(name):
+            if rules.stuck and self.hold_of(name):
                 raise ValueError(f"{name!r} is held, so it repeats on purpose and cannot have a stuck rule")
+            if rules.aggregate and not (self.aggregate or self.step):
+                raise ValueError(f"{name!r} has an aggregate, so set one for the others too, as in aggregate: mean")
+            for alias in rules.aliases:
+                if alias in self.columns or alias in self.role_columns or self.aliases[alias] != name:
+                    raise ValueError(f"{alias!r} is an alias of {name!r}, so it cannot be named elsewhere too")
+            if rules.aliases and name in self.time:
+                raise ValueError(f"the time column {name!r} cannot have aliases; give it one name in all files")
         if self.stuck and (self.hold or (self.long and isinstance(self.long.hold, timedelta))):
             raise ValueError("all tags are held, so they repeat on purpose; hold them by name, or leave out stuck")
         return self
