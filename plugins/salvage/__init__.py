@@ -20,7 +20,7 @@ _MODULES = {
     "GuardError": "salvage.errors",
     "Imputer": "salvage.impute",
     "read": "salvage.ingest.assemble",
-    "greedy": "salvage.maximizer",
+    "greedy": "salvage.maximizer.greedy",
     "maximize": "salvage.maximizer",
     "load_model": "salvage.scoring.model",
     "load_scores": "salvage.store.score_log",

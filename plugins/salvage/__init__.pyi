@@ -26,8 +26,8 @@ from salvage.errors import InputError as InputError
 from salvage.errors import SalvageError as SalvageError
 from salvage.impute import Imputer as Imputer
 from salvage.ingest.assemble import read as read
-from salvage.maximizer import greedy as greedy
 from salvage.maximizer import maximize as maximize
+from salvage.maximizer.greedy import greedy as greedy
 from salvage.scoring.model import load_model as load_model
 from salvage.store.score_log import load_scores as load_scores
 from salvage.store.subsets import load as load

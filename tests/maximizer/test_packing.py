@@ -7,8 +7,8 @@ from hypothesis import given
 
 from salvage import InputError
 from salvage.core.mask import Mask, pack
+from salvage.maximizer.merged_rows import MergedRows, number_patterns
 from salvage.maximizer.packing import mask_of
-from salvage.maximizer.patterns import Patterns, number_rows
 from tests.maximizer.plain import complete, generators, random_table
 
 FORMS = {
@@ -40,18 +40,18 @@ def test_repeated_names_are_refused():
 @given(generators)
 def test_merged_rows_count_as_the_rows_they_stand_for(rng):
     seen = random_table(rng, rng.choice([1, 500, 40_000]), rng.choice([1, 5, 70]))
-    patterns = Patterns.of(Mask(range(seen.shape[1]), len(seen), pack(seen.T)))
+    merged = MergedRows.of(Mask(range(seen.shape[1]), len(seen), pack(seen.T)))
     for width in (0, 1, 4):
         columns = rng.integers(seen.shape[1], size=width)
-        assert patterns.count(patterns.complete(columns)) == complete(seen, columns).sum()
+        assert merged.count(merged.complete(columns)) == complete(seen, columns).sum()
 
 
 def test_a_long_mask_is_merged_only_if_its_rows_repeat():
     scattered = np.random.default_rng(0).integers(2**64, size=(40, 9000), dtype=np.uint64)
-    assert Patterns.of(Mask(range(40), 64 * 9000, scattered)).bits is scattered
-    assert Patterns.of(Mask(range(4), 64 * 9000, scattered[:4])).bits.shape[1] < 20
+    assert MergedRows.of(Mask(range(40), 64 * 9000, scattered)).bits is scattered
+    assert MergedRows.of(Mask(range(4), 64 * 9000, scattered[:4])).bits.shape[1] < 20
 
 
 def test_rows_that_differ_in_one_cell_get_different_numbers():
     bits = pack(~np.tile(np.eye(300, dtype=bool), 2))
-    assert number_rows(bits)[:600].tolist() == [*range(300)] * 2
+    assert number_patterns(bits)[:600].tolist() == [*range(300)] * 2

@@ -16,7 +16,7 @@ HALF_OF_EACH_DAY = SearchSettings(min_period_coverage=0.5, period="1d")
 def test_missing_cells_belong_to_no_part():
     (classes,) = quotas(SearchSettings(min_class_rows=2), target=pa.chunked_array([[1.0, np.nan], [None, 0.0, 1.0]]))
     assert classes.labels.to_pylist() == [1, 0]
-    assert (classes.part.tolist(), classes.minimum.tolist()) == ([0, -1, -1, 1, 0], [2, 2])
+    assert (classes.stratum.tolist(), classes.minimum.tolist()) == ([0, -1, -1, 1, 0], [2, 2])
 
 
 def test_a_share_is_rounded_up_but_not_for_rounding_error():
@@ -37,7 +37,7 @@ def test_a_share_is_rounded_up_but_not_for_rounding_error():
 )
 def test_periods_count_from_the_earliest_time(time):
     (periods,) = quotas(HALF_OF_EACH_DAY, time=time)
-    assert periods.part.tolist() == [0, -1, 1, 1]
+    assert periods.stratum.tolist() == [0, -1, 1, 1]
 
 
 def test_text_is_no_time():

@@ -22,9 +22,11 @@ def test_gains_are_what_repairing_the_table_gives(rng):
     frontier = salvage.maximize(with_gaps(seen))
     subset = frontier.top(2)[-1]
     found = repairs(frontier, subset, limit=1000)
-    assert [(r.rows_gained, r.cells_gained) for r in found] == [gain(seen, subset, r.columns) for r in found]
+    mended = [r for r in found if not r.is_shared_outage]
+    assert [(r.rows_gained, r.cells_gained) for r in mended] == [gain(seen, subset, r.columns) for r in mended]
+    assert sum(r.rows_gained for r in found if r.is_shared_outage) == (~seen.any(axis=1)).sum()
     assert [r.cells_gained for r in found] == sorted((r.cells_gained for r in found), reverse=True)
-    assert all([column] in [r.columns for r in found] for column in subset.columns if gain(seen, subset, [column])[0])
+    assert all([column] in [r.columns for r in mended] for column in subset.columns if gain(seen, subset, [column])[0])
     assert repairs(frontier, subset, limit=2) == found[:2]
 
 
@@ -38,3 +40,11 @@ def test_a_gateway_is_ranked_as_one_and_chance_overlaps_are_not():
         Repair([3], rows_gained=15, cells_gained=90),
         Repair([0], rows_gained=10, cells_gained=60),
     ]
+
+
+def test_an_outage_of_all_sensors_is_ranked_but_rows_without_a_target_are_not():
+    table = np.ones((100, 4))
+    table[:30, :3] = np.nan
+    table[20:50, 3] = np.nan
+    frontier = salvage.maximize(table, target=3)
+    assert repairs(frontier, frontier.top(1)[0]) == [Repair([0, 1, 2], 20, 60, is_shared_outage=True)]

@@ -19,14 +19,14 @@ from tests.maximizer.plain import generators, with_gaps
 
 WITHOUT = {
     "every stage": [],
-    "transposed first": ["_try_plainly"],
-    "relaxation": ["_try_plainly", "_try_transposed", "_prove_plainly", "_wander"],
-    "local search and bounds": ["_try_plainly", "_try_transposed", "_claim"],
+    "transposed first": ["_branch_briefly"],
+    "relaxation": ["_branch_briefly", "_search_transposed", "_prove_without_relaxation", "_search_locally"],
+    "local search and bounds": ["_branch_briefly", "_search_transposed", "_try_claim"],
 }
 
 
 def random_case(rng):
-    """A small table, random steering, the search's arguments, and every feasible sub-set."""
+    """A small table, random constraints, the search's arguments, and every feasible sub-set."""
     rows, columns = rng.choice([3, 12, 70, 400, 1500]), rng.integers(1, 10)
     seen, named = plain.random_table(rng, rows, columns), rng.permutation(columns).tolist()
     options = {"require": named[:1], "exclude": named[1:3], "min_rows": int(rng.integers(1, rows + 1) // 2 + 1)}
@@ -36,11 +36,11 @@ def random_case(rng):
     per_class, share = int(rng.choice([0, 0, 1, rows // 8])), float(rng.choice([0, 0, 0.25, 0.5]))
     parts = [(classes == label, per_class) for label in set(classes)]
     parts += [(groups == label, share * (groups == label).sum()) for label in set(groups)]
-    steering = SearchSettings(**limits, min_class_rows=per_class, min_group_coverage=share)
-    needs = quotas(steering, pa.array(classes), pa.array(groups))
+    constraints = SearchSettings(**limits, min_class_rows=per_class, min_group_coverage=share)
+    needs = quotas(constraints, pa.array(classes), pa.array(groups))
     return (
         Mask(range(columns), rows, pack(seen.T)),
-        steering,
+        constraints,
         needs,
         plain.feasible_subsets(seen, **limits, parts=parts),
     )
@@ -58,41 +58,41 @@ def check(frontier, subsets, weights):
         if rows:
             assert (len(frontier.columns(k)), subsets[tuple(frontier.columns(k))]) == (k, rows)
     scores = {columns: rows * sum(weights[c] for c in columns) for columns, rows in subsets.items()}
-    champion, highest = best_weighted(frontier, weights), max(scores.values(), default=0)
-    if champion is None:
+    best_scoring, highest = best_weighted(frontier, weights), max(scores.values(), default=0)
+    if best_scoring is None:
         return frontier.proved and not highest
-    assert champion.score == pytest.approx(scores[tuple(champion.columns)])
-    heavier = [rows for columns, rows in subsets.items() if scores[columns] / rows >= champion.weight * (1 - 1e-12)]
-    assert champion.bound >= max(heavier)
-    return frontier.proved and champion.proved and champion.score == pytest.approx(highest)
+    assert best_scoring.score == pytest.approx(scores[tuple(best_scoring.columns)])
+    heavier = [rows for columns, rows in subsets.items() if scores[columns] / rows >= best_scoring.weight * (1 - 1e-12)]
+    assert best_scoring.bound >= max(heavier)
+    return frontier.proved and best_scoring.proved and best_scoring.score == pytest.approx(highest)
 
 
 def skipping(stages):
     stack = ExitStack()
     for stage in stages:
-        stack.enter_context(patch.object(strategy._Strategy, stage, lambda *_, **__: False))
+        stack.enter_context(patch.object(strategy.Strategy, stage, lambda *_, **__: False))
     return stack
 
 
 @pytest.mark.parametrize("stages", ["every stage", "transposed first", "relaxation"])
 @settings(max_examples=150)
 @given(generators)
-def test_the_optimum_is_found_and_proved_under_any_steering(stages, rng):
-    mask, steering, needs, subsets = random_case(rng)
+def test_the_optimum_is_found_and_proved_under_any_constraints(stages, rng):
+    mask, constraints, needs, subsets = random_case(rng)
     with skipping(WITHOUT[stages]):
-        assert check(search(mask, steering, needs), subsets, random_weights(rng, len(mask.names)))
+        assert check(search(mask, constraints, needs), subsets, random_weights(rng, len(mask.names)))
 
 
 @pytest.mark.parametrize("stages", WITHOUT)
 @settings(max_examples=100)
 @given(generators)
 def test_a_search_that_is_cut_short_gives_valid_bounds(stages, rng):
-    mask, steering, needs, subsets = random_case(rng)
+    mask, constraints, needs, subsets = random_case(rng)
     effort = 10 ** rng.uniform(-7, -1.5)
     with skipping(WITHOUT[stages]):
-        frontier = search(mask, steering.updated(effort=effort), needs)
+        frontier = search(mask, constraints.updated(effort=effort), needs)
         check(frontier, subsets, random_weights(rng, len(mask.names)))
-    greedy = search(mask, steering.updated(method="greedy"), needs)
+    greedy = search(mask, constraints.updated(method="greedy"), needs)
     check(greedy, subsets, random_weights(rng, len(mask.names)))
     assert all(np.greater_equal(frontier.rows, greedy.rows))
 
@@ -100,14 +100,14 @@ def test_a_search_that_is_cut_short_gives_valid_bounds(stages, rng):
 @settings(max_examples=60)
 @given(generators)
 def test_a_gap_that_is_only_narrowed_stays_a_bound(rng):
-    mask, steering, needs, subsets = random_case(rng)
-    claim = strategy._Strategy._claim
+    mask, constraints, needs, subsets = random_case(rng)
+    claim = strategy.Strategy._try_claim
 
-    def never_exact(self, goals, champion, share, *rest, **more):
-        return share > 0 and claim(self, goals, champion, share, *rest, **more)
+    def never_exact(self, goals, with_score, share, *rest, **more):
+        return share > 0 and claim(self, goals, with_score, share, *rest, **more)
 
-    with skipping(["_wander"]), patch.object(strategy._Strategy, "_claim", never_exact):
-        check(search(mask, steering.updated(effort=0.05), needs), subsets, random_weights(rng, len(mask.names)))
+    with skipping(["_search_locally"]), patch.object(strategy.Strategy, "_try_claim", never_exact):
+        check(search(mask, constraints.updated(effort=0.05), needs), subsets, random_weights(rng, len(mask.names)))
 
 
 def solve_as_integer_program(seen, k):

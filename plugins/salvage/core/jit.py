@@ -1,4 +1,7 @@
-"""Compiles plain Python loops with numba, which is imported only when there is enough work to repay loading it."""
+"""Compiling plain Python loops with numba, which is imported only when there is enough work to repay loading it.
+
+A kernel is a function that Python calls, and a helper is one that only kernels call. Neither may allocate an array.
+"""
 
 import sys
 from collections.abc import Callable
@@ -13,17 +16,22 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ONE = np.uint64(1)
+"""For shifting and masking words. With a plain 1, numba would turn the result into a float."""
+
 LITTLE_WORK = 150_000
 """The interpreter does this much work in a fraction of the time that loading numba takes."""
 
 # Kernels allocate nothing, so they need no reference counts, which are slow both to compile and to run.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# Pairs of the function that kernels call and the body to compile for it. numba learns of them once it is loaded.
 _unregistered: list[tuple[Callable[..., Any], Callable[..., Any]]] = []
 _loading = Lock()
-_work_left_to_interpret = 30 * LITTLE_WORK
+_work_left_to_interpret = 30 * LITTLE_WORK  # after many small calls, loading numba pays too
 
 
 def popcount(word: np.uint64) -> int:
+    """Count the bits that are set. In a kernel, this is one processor instruction."""
     return int(word).bit_count()
 
 
@@ -49,8 +57,13 @@ def kernel(function: Function, work: Callable[..., float] = lambda *_: np.inf) -
 
 
 def kernel_unless_small(work: Callable[..., float]) -> Callable[[Function], Function]:
-    """A kernel that is interpreted while its calls are few and `work`, given their arguments, says they are small."""
+    """Make a kernel that is interpreted while its calls are few and small. `work` sizes a call from its arguments."""
     return lambda function: kernel(function, work)
+
+
+def always_compile() -> None:
+    """Compile every kernel that this process calls from now on, however small the call."""
+    _numba()
 
 
 @cache
@@ -77,15 +90,20 @@ def _compiled(function: Callable[..., Any]) -> Any:
 
 @cache
 def _numba() -> Any:
+    """Import numba, and teach it `popcount`."""
     import numba.extending
 
     @numba.extending.intrinsic
-    def instruction(_context: Any, word: Any) -> Any:
-        return numba.int64(numba.uint64), lambda _context, builder, _signature, words: builder.ctpop(words[0])
+    def count_bits(_typing_context: Any, word: Any) -> Any:
+        def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            return builder.ctpop(arguments[0])
 
-    numba.extending.overload(popcount)(lambda word: lambda word: instruction(word))  # type: ignore[call-arg]
+        return numba.int64(numba.uint64), generate
+
+    # `overload` takes a function from argument types to an implementation. Their signatures must be the same.
+    numba.extending.overload(popcount)(lambda word: lambda word: count_bits(word))  # type: ignore[call-arg]
     return numba
 
 
-def _register(name: Callable[..., Any], body: Callable[..., Any]) -> None:
-    _numba().extending.overload(name, jit_options=_OPTIONS, strict=False)(lambda *_: body)
+def _register(called: Callable[..., Any], body: Callable[..., Any]) -> None:
+    _numba().extending.overload(called, jit_options=_OPTIONS, strict=False)(lambda *_: body)

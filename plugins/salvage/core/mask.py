@@ -8,26 +8,37 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
 
-from salvage.core.tables import Column, observed
+from salvage.core.tables import Column, Flags, observed, row_count
 
 Bits = NDArray[np.uint64]
 """A set of rows: row r is bit r % 64 of word r // 64. Bits past the last row are 0."""
 
+_COUNTED_WORDS = 1 << 20  # counting this many at a time needs little memory
+_UNPACKED_WORDS = 1 << 16  # unpacked, this many stay in the processor's cache
 
-def pack(flags: NDArray[np.bool_]) -> Bits:
-    """Pack along the last axis."""
-    words = np.zeros((*flags.shape[:-1], -(-flags.shape[-1] // 64)), np.uint64)
-    words.view(np.uint8)[..., : -(-flags.shape[-1] // 8)] = np.packbits(flags, axis=-1, bitorder="little")
+
+def word_count(rows: int) -> int:
+    """Return how many 64-bit words hold this many rows."""
+    return (rows + 63) // 64
+
+
+def pack(flags: Flags) -> Bits:
+    """Pack booleans into words, along the last axis."""
+    words = np.zeros((*flags.shape[:-1], word_count(flags.shape[-1])), np.uint64)
+    packed = np.packbits(flags, axis=-1, bitorder="little")
+    words.view(np.uint8)[..., : packed.shape[-1]] = packed
     return words
 
 
-def unpack(bits: Bits, rows: int) -> NDArray[np.bool_]:
+def unpack(bits: Bits, rows: int) -> Flags:
+    """Undo `pack`, for the first `rows` rows."""
     return np.unpackbits(np.ascontiguousarray(bits).view(np.uint8), axis=-1, count=rows, bitorder="little").view(bool)
 
 
 def count(bits: Bits) -> Any:
-    """How many rows each set holds."""
+    """Return how many rows each set holds."""
     return np.bitwise_count(bits).sum(axis=-1, dtype=np.int64)
 
 
@@ -40,29 +51,33 @@ class Mask:
 
     @classmethod
     def of(cls, columns: Mapping[Any, Column]) -> Self:
-        rows = len(next(iter(columns.values()), ()))
-        bits = np.zeros((len(columns), -(-rows // 64)), np.uint64)
+        rows = row_count(columns)
+        bits = np.zeros((len(columns), word_count(rows)), np.uint64)
         if rows:
+            byte_count = (rows + 7) // 8
             for target, column in zip(bits.view(np.uint8), columns.values(), strict=True):
                 flags = observed(column)
-                # Arrow keeps booleans in this same bit order; concatenating also drops any slice offset.
+                # Arrow keeps booleans in this same bit order. Concatenating also drops any slice offset.
                 whole = pa.concat_arrays(flags.chunks if isinstance(flags, pa.ChunkedArray) else [flags])
-                target[: -(-rows // 8)] = np.frombuffer(whole.buffers()[1], np.uint8, -(-rows // 8))
-            bits[:, -1] &= ~np.uint64(0) >> np.uint64(-rows % 64)
+                target[:byte_count] = np.frombuffer(whole.buffers()[1], np.uint8, byte_count)
+            padding = -rows % 64
+            bits[:, -1] &= ~np.uint64(0) >> np.uint64(padding)
         return cls(list(columns), rows, bits)
 
     @classmethod
     def stack(cls, names: Sequence[Any], rows: int, pieces: Iterable["Mask"]) -> Self:
         """Join masks of consecutive rows, holding one at a time. A column that a piece lacks is missing there."""
-        whole = cls(list(names), rows, np.zeros((len(names), -(-rows // 64)), np.uint64))
+        whole = cls(list(names), rows, np.zeros((len(names), word_count(rows)), np.uint64))
         start = 0
         for piece in pieces:
-            word, shift = divmod(start, 64)
-            at, end = whole.positions(piece.names), word + piece.bits.shape[1]
-            whole.bits[at, word:end] |= piece.bits << np.uint64(shift)
+            columns = whole.positions(piece.names)
+            first_word, shift = divmod(start, 64)
+            end_word = first_word + piece.bits.shape[1]
+            whole.bits[columns, first_word:end_word] |= piece.bits << np.uint64(shift)
             if shift:
-                carried = piece.bits[:, : whole.bits.shape[1] - word - 1] >> np.uint64(64 - shift)
-                whole.bits[at, word + 1 : end + 1] |= carried
+                # The bits that were shifted out of each word belong in the next one.
+                overflow = piece.bits[:, : whole.bits.shape[1] - first_word - 1] >> np.uint64(64 - shift)
+                whole.bits[columns, first_word + 1 : end_word + 1] |= overflow
             start += piece.rows
         return whole
 
@@ -80,24 +95,33 @@ class Mask:
         return Mask(list(names), self.rows, self.bits[self.positions(names)])
 
     def first(self, columns: int) -> "Mask":
+        """Return the first columns, without copying them."""
         return Mask(self.names[:columns], self.rows, self.bits[:columns])
 
     def complete(self, names: Iterable[Any]) -> Bits:
-        """The rows where all these columns are observed."""
+        """Return the rows where all these columns are observed."""
         rows = pack(np.ones(self.rows, bool))
         for name in names:
             rows &= self.column(name)
         return rows
 
     def observed_by_column(self) -> NDArray[np.int64]:
-        blocks = np.array_split(self.bits, self.bits.size // (1 << 20) + 1)  # so that the counts need little memory
+        blocks = np.array_split(self.bits, self.bits.size // _COUNTED_WORDS + 1)
         return np.concatenate([count(block) for block in blocks])
 
     def observed_by_row(self) -> NDArray[np.int32]:
         totals = np.zeros(self.rows, np.int32)
-        # Words at a time, so that the unpacked block stays in cache.
-        step = max(1, (1 << 16) // max(1, len(self.names)))
+        step = max(1, _UNPACKED_WORDS // max(1, len(self.names)))
         for word in range(0, self.bits.shape[1], step):
             block = totals[word * 64 : (word + step) * 64]
             unpack(self.bits[:, word : word + step], len(block)).view(np.uint8).sum(axis=0, out=block)
         return totals
+
+
+def identical_columns(bits: Bits, columns: Iterable[int], within: Bits | None = None) -> list[list[int]]:
+    """Group the columns whose gaps are the same, in all rows or only in the rows `within`."""
+    groups: dict[bytes, list[int]] = {}
+    for column in columns:
+        observed_rows = bits[column] if within is None else bits[column] & within
+        groups.setdefault(xxh3_128_digest(observed_rows.data), []).append(column)
+    return list(groups.values())

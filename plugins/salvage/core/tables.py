@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,14 @@ Column: TypeAlias = pa.Array | pa.ChunkedArray
 Array = NDArray[Any]
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+
+class Table(Protocol):
+    """A pandas, Arrow or Polars table, or a 2-D numpy array."""
+
+    @property
+    def shape(self) -> tuple[Any, ...]: ...
 
 
 def is_text(kind: pa.DataType) -> bool:

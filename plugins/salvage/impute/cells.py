@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 import numpy as np
 import pyarrow as pa
 
-from salvage.core.numbers import parse_numbers
+from salvage.core.grammar import parse_numbers
 from salvage.core.tables import (
     Array,
     Column,

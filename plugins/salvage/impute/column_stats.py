@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from salvage.core.numbers import parse_numbers
+from salvage.core.grammar import parse_numbers
 from salvage.core.tables import Column, as_labels, is_number, is_text, numbers, value_type
 from salvage.impute.cells import Features, read_labels, read_numbers
 

@@ -25,6 +25,7 @@ from salvage.impute.selection import fit_auto
 from salvage.impute.series import Columns, MaxGap, is_clock
 from salvage.impute.writing import make_patches, placeholder_patches, write
 from salvage.settings.imputation import Imputation, Method
+from salvage.settings.keywords import checked_keywords
 
 TRUSTED_TYPES = ["salvage.impute.imputer.Imputer", "datetime.timedelta"]
 """What `skops.io.loads` must trust to open a fitted imputer."""
@@ -73,6 +74,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     empty_columns_: Sequence[Hashable] = ()
     dropped_columns_: Sequence[Hashable] = ()
 
+    @checked_keywords
     def __init__(
         self,
         method: Method = "mice",

@@ -1,53 +1,64 @@
-"""Upper bounds on the rows of any sub-set that weighs at least `reach`, found without branching."""
+"""Upper bounds on the rows of any sub-set that reaches each goal weight, found without branching."""
 
 import numpy as np
 
 from salvage.core.jit import kernel
-from salvage.maximizer.patterns import Integers
-from salvage.maximizer.problem import ROUNDING, Floats, Problem, overlap
+from salvage.core.tables import Floats, Integers
+from salvage.maximizer.problem import ROUNDING, Problem, count_observed
+
+_ITEM_COUNTS_TRIED = 300  # a bound for some items holds for more too, so the counts between need none of their own
 
 
-def by_costliest_item(problem: Problem, kept: Integers, reach: Floats) -> Integers:
-    """A sub-set has no more rows than its sparsest item; `kept` is each item's rows."""
-    order = np.argsort(-kept, kind="stable")
-    needed = np.maximum(
-        np.searchsorted(problem.weight[order].cumsum(), reach),
-        np.searchsorted(problem.width[order].cumsum(), problem.min_columns),
+def bound_by_sparsest_item(problem: Problem, item_rows: Integers, goal_weight: Floats) -> Integers:
+    """Use that a sub-set has no more rows than its sparsest item."""
+    densest_first = np.argsort(-item_rows, kind="stable")
+    last_needed = np.maximum(
+        np.searchsorted(problem.weight[densest_first].cumsum(), goal_weight),
+        np.searchsorted(problem.width[densest_first].cumsum(), problem.min_columns),
     )
-    return np.append(kept[order], 0)[needed]
+    return np.append(item_rows[densest_first], 0)[last_needed]
 
 
-def by_loads(rows: int, load: Floats, weight: Floats, items: Integers, reach: Floats) -> Integers:
-    """The relaxation's bound; `items` are in order of load per weight."""
-    lost = np.interp(reach, np.append(weight[0], weight[items]).cumsum(), np.append(0, load[items]).cumsum())
-    return (rows - lost + ROUNDING).astype(np.int64)
+def bound_by_loads(rows: int, load: Floats, weight: Floats, items: Integers, goal_weight: Floats) -> Integers:
+    """Use the relaxation: a sub-set loses at least its items' loads. `items` are in order of load per weight."""
+    total_weight = np.append(weight[0], weight[items]).cumsum()
+    total_load = np.append(0, load[items]).cumsum()
+    return (rows - np.interp(goal_weight, total_weight, total_load) + ROUNDING).astype(np.int64)
 
 
-def by_pairs(problem: Problem, kept: Integers, reach: Floats) -> Integers:
-    """Bounds scattered gaps, where the relaxation is weak, by how seldom two items are missing together.
+def bound_by_pairs(problem: Problem, item_rows: Integers, goal_weight: Floats) -> Integers:
+    """Use how seldom two items are missing together. This suits scattered gaps, where the relaxation is weak.
 
     For a row that lacks x of the items and any whole h, (2hx - x(x - 1)) / (h(h + 1)) is 0 if x is 0 and otherwise at
     most 1 (the Dawson-Sankoff inequality). Summed over rows, x counts the items' gaps and x(x - 1) their shared gaps.
+    So that sum is at most the number of rows lost.
     """
-    items, rows = len(kept) - 1, kept[0]
-    both = np.zeros((items + 1, items + 1), np.int64)
-    _overlaps(problem, both)
-    gaps = rows - kept[1:]
-    shared = both[1:, 1:] + gaps + gaps[:, None] - rows
-    np.fill_diagonal(shared, 0)
-    most_shared = np.sort(shared)[:, ::-1].cumsum(axis=1)
-    lost = np.zeros(items + 2)
-    for count in np.unique(np.geomspace(2, items, 300).astype(int)):
-        near = int(most_shared[:, count - 2].sum() / max(1, gaps.sum()))
-        for h in range(max(1, near - 1), near + 3):
-            terms = np.partition(2 * h * gaps - most_shared[:, count - 2], count - 1)[:count]
-            lost[count] = max(lost[count], terms.sum() / (h * (h + 1)))
-    fewest_items = np.searchsorted(np.append(problem.weight[0], np.sort(problem.weight[1:])[::-1]).cumsum(), reach)
+    item_count = len(item_rows) - 1
+    rows = item_rows[0]
+    both_observed = np.zeros((item_count + 1, item_count + 1), np.int64)
+    _count_pairs(problem, both_observed)
+    gaps = rows - item_rows[1:]
+    shared_gaps = both_observed[1:, 1:] + gaps + gaps[:, None] - rows
+    np.fill_diagonal(shared_gaps, 0)
+    # At [i, n - 1]: the most gaps that item i can share with n others.
+    most_shared = np.sort(shared_gaps)[:, ::-1].cumsum(axis=1)
+
+    lost = np.zeros(item_count + 2)
+    for count in np.unique(np.geomspace(2, item_count, _ITEM_COUNTS_TRIED).astype(int)):
+        shared = most_shared[:, count - 2]
+        best_h = int(shared.sum() / max(1, gaps.sum()))  # the inequality is tightest near here
+        for h in range(max(1, best_h - 1), best_h + 3):
+            smallest_terms = np.partition(2 * h * gaps - shared, count - 1)[:count]
+            lost[count] = max(lost[count], smallest_terms.sum() / (h * (h + 1)))
+    heaviest_first = np.append(problem.weight[0], np.sort(problem.weight[1:])[::-1])
+    fewest_items = np.searchsorted(heaviest_first.cumsum(), goal_weight)
     return (rows - np.maximum.accumulate(lost)[fewest_items] + ROUNDING).astype(np.int64)
 
 
 @kernel
-def _overlaps(problem: Problem, both: Integers) -> None:
-    for item in range(len(both)):
+def _count_pairs(problem: Problem, both_observed: Integers) -> None:
+    for item in range(len(both_observed)):
         for other in range(item):
-            both[item, other] = both[other, item] = overlap(problem, problem.seen[item], other)
+            rows = count_observed(problem, problem.observed[item], other)
+            both_observed[item, other] = rows
+            both_observed[other, item] = rows

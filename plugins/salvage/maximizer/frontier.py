@@ -1,174 +1,219 @@
 """The frontier: for each number of columns, the most complete rows that any such columns have."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow.compute as pc
 
+from salvage.core import notebook
 from salvage.core.mask import Mask, pack
-from salvage.core.tables import named_columns, observed, plain
-from salvage.errors import InputError, require_columns, unknown_name
-from salvage.maximizer.greedy_order import greedy_order
-from salvage.maximizer.infeasible import explain
-from salvage.maximizer.local import fill_greedily
+from salvage.core.tables import Table, named_columns, observed_flags, plain
+from salvage.errors import InputError, require_columns
+from salvage.maximizer.frontier_search import FrontierSearch
+from salvage.maximizer.infeasible import explain_infeasible
 from salvage.maximizer.packing import mask_of
-from salvage.maximizer.patterns import Integers, Patterns
-from salvage.maximizer.problem import Floats
+from salvage.maximizer.problem import BEST_SCORE
 from salvage.maximizer.quota import Quota, quotas
 from salvage.maximizer.relevance import information_weights
-from salvage.maximizer.solver import CHAMPION, Solver
-from salvage.maximizer.strategy import improve
 from salvage.maximizer.subset import Subset, is_near_copy
-from salvage.settings.search import SearchSettings
+from salvage.settings.keywords import checked_keywords
+from salvage.settings.search import SearchMethod, SearchSettings
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
-class Frontier:
-    """Lists hold the value for k columns at [k - 1], and 0 where no k columns meet the constraints."""
+class Frontier(FrontierSearch):
+    """The result of `maximize`. Lists hold the value for k columns at [k - 1]. In a notebook it draws itself."""
 
-    rows: list[int]
-    """The most rows found."""
-    bound: list[int]
-    """No k columns that meet the constraints have more rows."""
-    greedy_rows: list[int]
-    """The published greedy's rows, which know no constraints."""
-    greedy_order: list[Any]
-
-    def __init__(self, mask: Mask, steering: SearchSettings, quotas: Sequence[Quota]) -> None:
-        self.mask, self.steering, self.quotas = mask, steering, list(quotas)
-        self._required = self._positions(steering.require, "require")
-        self.excluded = self._positions(steering.exclude, "exclude")
-        self._positions(list(steering.weights), "weights")
-        self.patterns = Patterns.of(mask, quotas)
-        self._published, rows = greedy_order(self.patterns.bits, self.patterns.worth, self.patterns.everything)
-        self.greedy_order, self.greedy_rows = self._names(self._published), rows.tolist()
-        self._plain = self._solve(steering, None)
-        self.rows = (self._plain.records.rows[:CHAMPION] * self._plain.wanted).tolist()
-        self.bound = (self._plain.bound * self._plain.wanted).tolist()
-        self._weighted = self._solve_weighted(steering, steering.weights) if steering.weights else None
+    def __init__(self, mask: Mask, settings: SearchSettings, quotas: Sequence[Quota], usable_rows: int | None) -> None:
+        super().__init__(mask, settings, quotas)
+        self.usable_rows = usable_rows
+        self._weighted = self.solve_weighted(settings, settings.weights) if settings.weights else None
 
     def __repr__(self) -> str:
-        cells = max((width * rows for width, rows in enumerate(self.rows, 1)), default=0)
-        return (
-            f"<Frontier of {len(self.rows):,} columns: at best {cells:,} cells, {'' if self.proved else 'not '}proved>"
-        )
+        proof = "proved" if self.proved else "not proved"
+        return f"<Frontier of {len(self.rows):,} columns: at best {max(self.cells, default=0):,} cells, {proof}>"
+
+    def _repr_html_(self) -> str:
+        if not any(self.rows):
+            return notebook.paragraph(f"No frontier: {explain_infeasible(self)}.")
+        top = self.top()
+        lines = {"best found": self.rows, "greedy": self.greedy_rows}
+        if not self.proved:
+            lines["upper bound"] = self.bound
+        marks = [(len(subset.columns), subset.rows) for subset in top]
+        chart = notebook.line_chart(lines, marks, "columns", "complete rows")
+        ranks = [
+            (rank, f"{len(subset.columns):,}", f"{subset.rows:,}", f"{subset.cells:,}", subset.proved)
+            for rank, subset in enumerate(top, start=1)
+        ]
+        return chart + notebook.table(["sub-set", "columns", "rows", "cells", "proved"], ranks)
 
     @property
     def proved(self) -> bool:
+        """Whether every width is proved best."""
         return self.rows == self.bound
 
-    def columns(self, k: int) -> list[Any]:
-        """The best k columns found, in the source's order."""
-        if not 1 <= k <= len(self.rows):
-            raise InputError(f"k must be from 1 to the number of features, {len(self.rows)}, not {k}")
-        if not self.rows[k - 1]:
-            raise InputError(f"found no {k} columns that have a complete row and meet the constraints")
-        return self._names(np.flatnonzero(self._plain.columns(k - 1)))
+    @property
+    def cells(self) -> list[int]:
+        """Width times `rows`."""
+        return [width * rows for width, rows in enumerate(self.rows, start=1)]
 
     def top(self, k: int | None = None) -> list[Subset]:
-        """The best sub-sets that are no near-copies of a better one: at most k, by default `top_k`."""
+        """Return the best sub-sets that are no near-copies of a better one: at most k, by default `top_k`."""
         if k is not None and k < 1:
             raise InputError(f"k must be at least 1, not {k}")
         if not any(self.rows):
-            raise InputError(explain(self, search))
-        solver = self._weighted or self._plain
-        subsets = [self._subset(solver, record) for record in solver.top(k or self.steering.top_k)]
+            raise InputError(explain_infeasible(self))
+        solver = self._weighted or self.solver
+        subsets = [self.subset(solver, incumbent) for incumbent in solver.top(k or self.settings.top_k)]
         return sorted(subsets, key=lambda subset: -subset.score)
 
+    def to_pandas(self) -> "pd.DataFrame":
+        """Return a row for each width.
+
+        Its columns are `width`, `rows`, `cells`, `bound`, `proved` and `greedy_rows`, then the names of the columns
+        that are `added` to the width before, and `dropped` from it.
+        """
+        import pandas as pd
+
+        names = self.mask.names
+        changes = list(self.column_changes())
+        return pd.DataFrame(
+            {
+                "width": range(1, len(self.rows) + 1),
+                "rows": self.rows,
+                "cells": self.cells,
+                "bound": self.bound,
+                "proved": np.equal(self.rows, self.bound),
+                "greedy_rows": self.greedy_rows,
+                "added": [[names[column] for column in added] for added, _ in changes],
+                "dropped": [[names[column] for column in dropped] for _, dropped in changes],
+            }
+        )
+
     def is_near_copy(self, subset: Subset, chosen: Sequence[Subset]) -> bool:
-        """Whether `subset` overlaps one of `chosen` by more than `max_overlap`, or lies almost wholly inside it."""
+        """Return whether `subset` overlaps one of `chosen` by more than `max_overlap`, or lies almost inside it."""
         for other in chosen:
-            rows = self.patterns.count(self.patterns.complete(self.mask.positions([*subset.columns, *other.columns])))
-            shared = int(rows) * len(set(subset.columns) & set(other.columns))
-            if is_near_copy(subset.cells, other.cells, shared, self.steering.max_overlap):
+            shared_rows = self.merged.complete(self.mask.positions([*subset.columns, *other.columns]))
+            shared_cells = int(self.merged.count(shared_rows)) * len(set(subset.columns) & set(other.columns))
+            if is_near_copy(subset.cells, other.cells, shared_cells, self.settings.max_overlap):
                 return True
         return False
 
-    def _names(self, positions: Integers) -> list[Any]:
-        return [self.mask.names[position] for position in positions.tolist()]
 
-    def _positions(self, names: Sequence[Any], setting: str) -> list[int]:
-        """Settings name columns as text, whatever the table calls them."""
-        known = {str(name): position for position, name in enumerate(self.mask.names)} if names else {}
-        for name in map(str, names):
-            if name not in known:
-                raise InputError(f"{setting}: {unknown_name('feature', name, known)}")
-        return list(dict.fromkeys(known[str(name)] for name in names))
+def search(
+    mask: Mask, settings: SearchSettings, quotas: Sequence[Quota] = (), usable_rows: int | None = None
+) -> Frontier:
+    """Search a mask whose columns are all features.
 
-    def _solve(self, steering: SearchSettings, weights: Floats | None) -> Solver:
-        allowed = np.delete(np.arange(len(self.mask.names)), self.excluded)
-        optional = allowed[~np.isin(allowed, self._required)].tolist()
-        # The parts of a quota share no row, so their minimums add up; the bounds can use that.
-        least = max([steering.min_rows, *(int(quota.minimum.sum()) for quota in self.quotas)])
-        solver = Solver(
-            self.patterns, steering.model_copy(update={"min_rows": least}), self._required, optional, weights
-        )
-        if not solver.feasible:
-            return solver
-        solver.offer_columns(self._published)
-        if self._required or self.excluded:
-            order, _ = greedy_order(self.patterns.bits[allowed], self.patterns.worth, solver.problem.seen[0])
-            solver.offer_columns(allowed[order])
-        if steering.method == "optimal":
-            for record in self._plain.top(steering.top_k) if weights is not None else ():
-                solver.offer_columns(np.flatnonzero(self._plain.columns(record)))
-            improve(solver)
-        elif weights is not None:
-            fill_greedily(solver.problem, solver.records)
-        return solver
-
-    def _solve_weighted(self, steering: SearchSettings, weights: Mapping[Any, float]) -> Solver | None:
-        by_column = np.ones(len(self.mask.names))
-        by_column[self._positions(list(weights), "weights")] = list(weights.values())
-        if not (np.isfinite(by_column) & (by_column >= 0)).all():
-            raise InputError("weights: each must be a finite number, 0 or more")
-        # On this grid, sums of weights are exact, so they do not depend on the order of adding.
-        grid = np.spacing(4 * by_column.sum())
-        solver = self._solve(steering, np.round(by_column / grid) * grid)
-        return solver if solver.score else None
-
-    def _subset(self, solver: Solver, record: int) -> Subset:
-        columns = np.flatnonzero(solver.columns(record))
-        weight = len(columns) if solver.weights is None else float(solver.weights[columns].sum())
-        return Subset(self._names(columns), int(solver.records.rows[record]), solver.bound_of(record), weight)
-
-
-def search(mask: Mask, steering: SearchSettings, quotas: Sequence[Quota] = ()) -> Frontier:
-    """Search a mask whose columns are all features."""
-    return Frontier(mask, steering, quotas)
+    A caller sets rows aside, such as those without a target, by marking all their cells missing. `usable_rows` is the
+    number of the other rows. With it, `repairs` can tell an outage of all sensors from those rows.
+    """
+    return Frontier(mask, settings, quotas, usable_rows)
 
 
 def best_weighted(frontier: Frontier, weights: Mapping[Any, float]) -> Subset | None:
-    """The sub-set with the highest rows times summed weight under the frontier's constraints; None if all score 0."""
-    solver = frontier._solve_weighted(frontier.steering.updated(top_k=1), weights)
-    return frontier._subset(solver, CHAMPION) if solver else None
+    """Return the sub-set with the most rows times weight under the frontier's constraints, or None if all score 0."""
+    solver = frontier.solve_weighted(frontier.settings.updated(top_k=1), weights)
+    return frontier.subset(solver, BEST_SCORE) if solver else None
 
 
-def maximize(table: Any, *, target: Any = None, group: Any = None, time: Any = None, **settings: Any) -> Frontier:
-    """Search a pandas, Arrow or Polars table, or a 2-D array.
+@checked_keywords
+def maximize(
+    table: Table,
+    *,
+    target: Hashable = None,
+    group: Hashable = None,
+    time: Hashable = None,
+    method: SearchMethod = "optimal",
+    effort: float = 1,
+    top_k: int = 3,
+    max_overlap: float = 0.8,
+    require: Hashable | Iterable[Hashable] = (),
+    exclude: Hashable | Iterable[Hashable] = (),
+    min_rows: int = 1,
+    min_columns: int = 1,
+    min_class_rows: int | None = None,
+    min_group_coverage: float | None = None,
+    min_period_coverage: float | None = None,
+    period: str | timedelta | None = None,
+    weights: Mapping[Any, float] | Literal["information"] | None = None,
+) -> Frontier:
+    """Find, for each number of columns, the columns that have the most complete rows.
 
-    `settings` are the keys of `SearchSettings`. The columns named as `target`, `group` and `time` are not features,
-    and rows without a target are set aside. `weights="information"` weighs each feature by what it says about
-    the target.
+    Args:
+        table: A pandas, Arrow or Polars table, or a 2-D array, whose columns are named 0, 1, ...
+        target: The column to predict. It is no feature, and rows without it are set aside.
+        group: The column for `min_group_coverage`. It is no feature.
+        time: The column for `min_period_coverage`. It is no feature.
+        method: `optimal`, or `greedy` for the published order.
+        effort: Multiplies the work that the search may do before it settles for an upper bound.
+        top_k: How many sub-sets `top` returns. Their widths are proved first.
+        max_overlap: `top` skips a sub-set that shares more than this share of cells with a better one.
+        require: Columns that every sub-set has.
+        exclude: Columns that no sub-set has.
+        min_rows: The fewest rows of a sub-set.
+        min_columns: The fewest columns of a sub-set.
+        min_class_rows: The rows that a sub-set keeps of each class of the target.
+        min_group_coverage: The share of each group's rows that a sub-set keeps.
+        min_period_coverage: The share of each period's rows that a sub-set keeps.
+        period: The length of those periods, such as `"30d"`.
+        weights: What a cell of each column is worth (1 if not named), or `"information"` for the mutual information of
+            each feature with the target. `top` then ranks by rows times summed weight.
+
+    Example:
+        >>> import pandas as pd
+        >>> table = pd.DataFrame({"a": [1, None, None, 4], "b": [1, 2, 3, 4], "c": [1, 2, 3, None]})
+        >>> frontier = maximize(table)
+        >>> frontier.rows
+        [4, 3, 1]
+        >>> frontier.top(1)
+        [<Subset of 3 rows × 2 columns ('b', 'c'), proved>]
     """
-    informed = isinstance(settings.get("weights"), str) and settings["weights"] == "information"
-    if informed and target is None:
+    by_information = isinstance(weights, str) and weights == "information"
+    if by_information and target is None:
         raise InputError('weights="information" needs a target; name its column with target=')
-    steering = SearchSettings.parse(settings | {"weights": {}} if informed else settings)
+    settings = SearchSettings.parse(
+        {
+            "method": method,
+            "effort": effort,
+            "top_k": top_k,
+            "max_overlap": max_overlap,
+            "require": require,
+            "exclude": exclude,
+            "min_rows": min_rows,
+            "min_columns": min_columns,
+            "min_class_rows": min_class_rows,
+            "min_group_coverage": min_group_coverage,
+            "min_period_coverage": min_period_coverage,
+            "period": period,
+            "weights": {} if weights is None or by_information else weights,
+        }
+    )
     roles = {role: name for role, name in [("target", target), ("group", group), ("time", time)] if name is not None}
     if not roles:
         mask = mask_of(table)
-        return search(Mask(mask.names, mask.rows, np.ascontiguousarray(mask.bits)), steering, quotas(steering))
+        mask = Mask(mask.names, mask.rows, np.ascontiguousarray(mask.bits))
+        return search(mask, settings, quotas(settings), mask.rows)
+
     columns = named_columns(table)
     for role, name in roles.items():
         require_columns([name], columns, role)
-    carried = {role: columns[name] for role, name in roles.items()}
+    role_columns = {role: columns[name] for role, name in roles.items()}
     features = {name: column for name, column in columns.items() if name not in roles.values()}
     mask = Mask.of(features)
-    if target is not None and features:
-        labelled = observed(columns[target])
-        np.bitwise_and(mask.bits, pack(np.asarray(labelled)), out=mask.bits)
-        carried = {role: pc.if_else(labelled, plain(column), None) for role, column in carried.items()}
-    if informed:
-        steering = steering.updated(weights=information_weights(features, columns[target]))
-    return search(mask, steering, quotas(steering, **carried) if features else ())
+    if not features:
+        return search(mask, settings)
+    usable_rows = mask.rows
+    if target is not None:
+        labelled = observed_flags(columns[target])
+        usable_rows = int(labelled.sum())
+        np.bitwise_and(mask.bits, pack(labelled), out=mask.bits)
+        role_columns = {role: pc.if_else(labelled, plain(column), None) for role, column in role_columns.items()}
+    if by_information:
+        settings = settings.updated(weights=information_weights(features, columns[target]))
+    return search(mask, settings, quotas(settings, **role_columns), usable_rows)

@@ -9,35 +9,40 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from salvage.core.tables import Column, observed, plain
+from salvage.core.tables import Array, Column, Flags, observed_flags, plain
 
-SAMPLE_ROWS = 50_000
-_MOST_BINS = 16
+_SAMPLE_ROWS = 50_000  # about 200 for each pair of bins
+_MAX_BINS = 16  # so that a pair of bins fits in one byte
+_MIN_BINS = 3  # two would miss a relation that rises and falls again
+_ROWS_PER_PAIR = 8  # of bins; fewer rows get fewer bins
+
+Bins = NDArray[np.uint8]
 
 
 def information_weights(columns: Mapping[Any, Column], target: Column) -> dict[Any, float]:
-    """Each column's mutual information with the target in nats, less what chance would give so few rows.
+    """Return each column's mutual information with the target in nats, less what chance would give so few rows.
 
-    It is taken over the rows where both are observed, out of at most SAMPLE_ROWS that have a target.
+    It is taken over the rows where both are observed, out of a sample of the rows that have a target.
     """
-    rows = np.flatnonzero(np.asarray(observed(target)))
-    if len(rows) > SAMPLE_ROWS:
-        rows = np.sort(np.random.default_rng(0).choice(rows, SAMPLE_ROWS, replace=False))
+    rows = np.flatnonzero(observed_flags(target))
+    if len(rows) > _SAMPLE_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(rows, _SAMPLE_ROWS, replace=False))
     if not len(rows):
         return dict.fromkeys(columns, 0.0)
-    outcome = _bins(_values(target, rows)[0])
+    target_values, _ = _sortable_values(target, rows)
+    target_bins = _bin(target_values)
     weights = {}
     for name, column in columns.items():
-        values, known = _values(column, rows)
-        weights[name] = _mutual(_bins(values[known]), outcome[known]) if known.any() else 0.0
+        values, known = _sortable_values(column, rows)
+        weights[name] = _mutual_information(_bin(values[known]), target_bins[known]) if known.any() else 0.0
     return weights
 
 
-def _values(column: Column, rows: NDArray[np.intp]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """These rows as numbers, and which of them are observed. Categories are numbered from the commonest."""
+def _sortable_values(column: Column, rows: Array) -> tuple[Array, Flags]:
+    """Return these rows as numbers, and which of them are observed. Categories are numbered from the commonest."""
     column = plain(column).take(rows) if len(rows) < len(column) else plain(column)
     kind = column.type
-    known: NDArray[np.bool_] = np.asarray(observed(column))
+    known = observed_flags(column)
     if pa.types.is_nested(kind) or not known.any():
         return np.zeros(len(rows)), known
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
@@ -49,26 +54,30 @@ def _values(column: Column, rows: NDArray[np.intp]) -> tuple[NDArray[Any], NDArr
     return np.argsort(commonest_first)[codes], known
 
 
-def _bins(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """A bin for each value where there are few; otherwise bins of equal counts, fewer for fewer rows."""
+def _bin(values: Array) -> Bins:
+    """Give each value a bin of its own where there are few. Otherwise make bins of equal counts."""
     ordered = np.sort(values)
     starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    most = min(max(isqrt(len(values) // 8), 3), _MOST_BINS)
-    if len(starts) >= most:
+    bin_count = min(max(isqrt(len(values) // _ROWS_PER_PAIR), _MIN_BINS), _MAX_BINS)
+    if len(starts) >= bin_count:
         # Each edge moves up to the next change of value, so a value that fills most rows leaves the others a bin.
-        quantiles = np.arange(1, most) * len(values) // most
+        quantiles = np.arange(1, bin_count) * len(values) // bin_count
         starts = np.unique(starts[np.searchsorted(starts, quantiles).clip(max=len(starts) - 1)])
     bins = np.zeros(len(values), np.uint8)
-    for edge in ordered[starts]:
+    for edge in ordered[starts]:  # with so few edges, this is faster than np.digitize
         bins += (values >= edge).view(np.uint8)
     return bins
 
 
-def _mutual(feature: NDArray[np.uint8], outcome: NDArray[np.uint8]) -> float:
-    counts = np.bincount(feature * np.uint8(_MOST_BINS) + outcome, minlength=_MOST_BINS**2).reshape(_MOST_BINS, -1)
-    by_feature, by_outcome, rows = counts.sum(axis=1), counts.sum(axis=0), len(feature)
-    expected = np.outer(by_feature, by_outcome)[counts > 0] / rows
-    statistic = 2 * float(counts[counts > 0] @ np.log(counts[counts > 0] / expected))
-    # Between unrelated columns the statistic is chi-squared: take off its mean and two standard deviations.
-    freedom = int(np.count_nonzero(by_feature) - 1) * int(np.count_nonzero(by_outcome) - 1)
-    return max(0.0, statistic - freedom - 2 * sqrt(2 * freedom)) / (2 * rows) if freedom else 0.0
+def _mutual_information(feature: Bins, target: Bins) -> float:
+    rows = len(feature)
+    counts = np.bincount(feature * np.uint8(_MAX_BINS) + target, minlength=_MAX_BINS**2).reshape(_MAX_BINS, -1)
+    by_feature = counts.sum(axis=1)
+    by_target = counts.sum(axis=0)
+    degrees_of_freedom = int(np.count_nonzero(by_feature) - 1) * int(np.count_nonzero(by_target) - 1)
+    if not degrees_of_freedom:
+        return 0.0
+    expected = np.outer(by_feature, by_target)[counts > 0] / rows
+    g_statistic = 2 * float(counts[counts > 0] @ np.log(counts[counts > 0] / expected))
+    # Between unrelated columns the G statistic is chi-squared: take off its mean and two standard deviations.
+    return max(0.0, g_statistic - degrees_of_freedom - 2 * sqrt(2 * degrees_of_freedom)) / (2 * rows)

@@ -1,171 +1,253 @@
-"""Spends a budget of work on a search: on finding better sub-sets, and on proving that there are none.
+"""Spending a budget of work on a search: on finding better sub-sets, and on proving that there are none.
 
-Work is counted, never timed, and chance is seeded, so the same input always gets the same answer.
+Work is counted, never timed, and chance is seeded, so the same input always gets the same answer. The constants here
+decide only how quickly a search closes its gap. No bound depends on them for being valid.
 """
 
 import numpy as np
 
 from salvage.core.jit import LITTLE_WORK
-from salvage.maximizer.bounds import by_loads, by_pairs
-from salvage.maximizer.branch import Claim, Tree, branch
-from salvage.maximizer.local import DRAWS, Walker, fill_greedily, wander
-from salvage.maximizer.patterns import Integers
-from salvage.maximizer.problem import offer
-from salvage.maximizer.relaxation import Sharing, relax
-from salvage.maximizer.solver import CHAMPION, Solver
+from salvage.core.tables import Integers
+from salvage.maximizer.bounds import bound_by_loads, bound_by_pairs
+from salvage.maximizer.branch_and_bound import Claim, Tree, prove
+from salvage.maximizer.local_search import DRAWS_PER_MOVE, SearchState, add_greedily, search_locally
+from salvage.maximizer.problem import try_order
+from salvage.maximizer.relaxation import Relaxation, relax
+from salvage.maximizer.solver import ROUND_UP, Solver
 from salvage.maximizer.transposed import Transposed
 
+# The budget at effort 1. A billion units of work take about a second.
+_WORK_PER_ITEM = 1.5e6
+_MIN_ITEM_WORK = 3e8
+_MAX_ITEM_WORK = 1.5e9
+_WORK_PER_WORD = 50  # so that a long mask can still be read many times
+_MAX_WORD_WORK = 3e9
+
+_CALL_WORK = 30_000  # what Python spends on one call of a kernel
+_RANKING_WORK = 100 * _CALL_WORK  # and on picking the top k, or on setting up a solver
+
+# Branching without the relaxation often finishes on few items, and seldom on many. It gets budget / divisor.
+_FEW_ITEMS = 100
+_FEW_ITEMS_DIVISOR = 3
+_MANY_ITEMS_DIVISOR = 200
+
+_TRANSPOSED_SHARE = 2 / 3  # of the budget; the rest is for what the transposed search leaves open
+_TRANSPOSED_PASS_SHARE = 3 / 4  # of what remains, since better sub-sets call for another pass
+
+_ROOT_ROUND_SHARE = 0.01  # of the budget, in passes over the gaps
+_MAX_ROOT_ROUNDS = 100
+_LOOSE_RELAXATION = 1.5  # times the best score: a bound above this would only slow the branching
+
+# The first turn of each tactic, in units of `_TURN_WORK`: local search, proving the top k, proving the other widths,
+# and branching without the relaxation. Proofs lead where the relaxation is tight, and local search where it is loose.
+_TURNS_IF_TIGHT = (2, 4, 20, 1)
+_TURNS_IF_LOOSE = (20, 1, 1, 1)
+_TURN_WORK = 1e6
+_TURN_WORK_PER_WORD = 5
+_GROWTH_AFTER_PROGRESS = 3
+_GROWTH_AFTER_FAILED_PROOF = 2  # a proof starts over, so it needs more work to get any further
+
+_MOVES = 12  # of one local search; many short ones from good starts beat few long ones
+_TOP_FOCUS = 0.4  # the share of local searches that start near one of the top k
+_WIDTHS_PER_SPREAD = 30  # a start lies about 1 + width / 30 goals from its own, which brings in other items
+
+_WINDOWS = 24  # groups of neighbouring widths that are proved together
+_WINDOW_OVERDRAFT = 1.5  # times its even share: many windows finish early, and leave theirs to the others
+_WAITING_DIVISOR = 10  # the other widths get this much less while one of the top k is open
+_HALVINGS = 4
+
+_MAX_PAIR_ITEMS = 3000  # the pair bound holds a square matrix of the items
+_MIN_PAIR_ITEMS = 4
+
 _NO_GOALS = np.zeros(0, np.int64)
-_WINDOWS = 24
-_MOVES = 12
-_CALL_WORK = 30_000
-"""What Python spends on one call of a kernel."""
 
 
 def improve(solver: Solver) -> None:
     """Search within a budget that grows with the items, and at most in proportion to the rows."""
-    seen = solver.problem.seen
-    work = np.clip(1.5e6 * len(seen), 3e8, 1.5e9) + min(50 * seen.size, 3e9)
-    _Strategy(solver, solver.steering.effort * work / (1 if solver.weights is None else 2)).run()
+    observed = solver.problem.observed
+    work = np.clip(_WORK_PER_ITEM * len(observed), _MIN_ITEM_WORK, _MAX_ITEM_WORK)
+    work += min(_WORK_PER_WORD * observed.size, _MAX_WORD_WORK)
+    if solver.weights is not None:
+        work /= 2  # it follows a plain search, whose best sub-sets it starts from
+    Strategy(solver, solver.settings.effort * work).run()
 
 
-class _Strategy:
+class Strategy:
+    """Runs the stages of a search in turn, from the cheapest, until one proves it or the budget is spent."""
+
     def __init__(self, solver: Solver, budget: float) -> None:
-        self.solver, self.problem, self.records, self.budget = solver, solver.problem, solver.records, budget
-        self.weighted, self.items = solver.weights is not None, len(solver.members)
-        self.tree, self.sharing = Tree.empty(self.problem, len(solver.reach)), Sharing.empty(self.problem)
-        self.root_load, self.relaxed = np.zeros(self.items), True
+        self.solver = solver
+        self.budget = budget
+        self.problem = solver.problem
+        self.best = solver.best
+        self.is_weighted = solver.weights is not None
+        self.item_count = len(solver.item_columns)
+        self.tree = Tree.empty(self.problem, len(solver.goal_weight))
+        self.relaxation = Relaxation.empty(self.problem)
+        self.root_load = np.zeros(self.item_count)
+        self.use_relaxation = True
         self.random = np.random.default_rng(0)
-        self.published = _NO_GOALS
+        self.top_goals = _NO_GOALS
 
     @property
     def work(self) -> int:
         return int(self.problem.work[0])
 
     def run(self) -> None:
-        for stage in (self._try_plainly, self._try_transposed, self._relax, self._take_turns, self._bound_by_pairs):
-            if not self._finished():
+        stages = (self._branch_briefly, self._search_transposed, self._relax_root, self._take_turns, self._use_pairs)
+        for stage in stages:
+            if not self._is_finished():
                 stage()
 
-    def _try_plainly(self) -> None:
+    def _branch_briefly(self) -> None:
         """Most real tables have so few items that plain branching ends before anything cleverer would pay."""
-        for allowance in (LITTLE_WORK, self.budget / (3 if self.items < 100 else 200)):
-            if not self._finished():
-                self._prove_plainly(allowance)
+        divisor = _FEW_ITEMS_DIVISOR if self.item_count < _FEW_ITEMS else _MANY_ITEMS_DIVISOR
+        # The first try is small enough to be interpreted, so a small table never loads numba.
+        for allowance in (LITTLE_WORK, self.budget / divisor):
+            if not self._is_finished():
+                self._prove_without_relaxation(allowance)
 
-    def _try_transposed(self) -> None:
-        transposed = None if self.weighted else Transposed.if_smaller(self.solver)
-        deadline, found = self.work + self.budget * 2 / 3, -1
-        while transposed and not self._finished() and self.work < deadline and found < self.records.rows.sum():
-            found, question = self.records.rows.sum(), transposed.question()
-            _Strategy(question, (deadline - self.work) * 3 / 4).run()
-            transposed.learn(question)
-            self.problem.work[0] += question.problem.work[0] + 100 * _CALL_WORK
+    def _search_transposed(self) -> None:
+        transposed = None if self.is_weighted else Transposed.if_smaller(self.solver)
+        if transposed is None:
+            return
+        deadline = self.work + self.budget * _TRANSPOSED_SHARE
+        while not self._is_finished() and self.work < deadline:
+            rows_before = self.best.rows.sum()
+            solver = transposed.make_solver()
+            Strategy(solver, (deadline - self.work) * _TRANSPOSED_PASS_SHARE).run()
+            transposed.update_original(solver)
+            self.problem.work[0] += solver.problem.work[0] + _RANKING_WORK
+            if self.best.rows.sum() == rows_before:
+                break
 
-    def _relax(self) -> None:
-        problem, solver, items = self.problem, self.solver, np.arange(1, self.items)
-        gaps = sum(int(np.bitwise_count(problem.seen[0] & ~seen).sum()) for seen in problem.seen)
-        relax(problem, self.sharing, problem.seen[0], items, int(np.clip(self.budget / 100 / (gaps + 1), 1, 100)))
-        self.root_load = self.sharing.load.copy()
-        items = items[np.argsort((self.root_load / self.sharing.capacity)[items], kind="stable")]
-        offer(problem, self.records, items)
-        solver.tighten(by_loads(solver.kept[0], self.root_load, self.sharing.capacity, items, solver.reach))
-        fill_greedily(problem, self.records)
-        # Where the relaxation is far off it would only slow the branching, and little can be proved in any case.
-        self.relaxed = bool(self._score_ceiling() < 1.5 * solver.score)
+    def _relax_root(self) -> None:
+        """Bound every goal by the relaxation, and try the sub-sets that it suggests."""
+        problem = self.problem
+        solver = self.solver
+        items = np.arange(1, self.item_count)
+        gaps = sum(int(np.bitwise_count(problem.observed[0] & ~rows).sum()) for rows in problem.observed)
+        rounds = int(np.clip(_ROOT_ROUND_SHARE * self.budget / (gaps + 1), 1, _MAX_ROOT_ROUNDS))
+        relax(problem, self.relaxation, problem.observed[0], items, rounds)
+        self.root_load = self.relaxation.load.copy()
+        weight = self.relaxation.weight
+        cheapest_first = items[np.argsort((self.root_load / weight)[items], kind="stable")]
+        try_order(problem, self.best, cheapest_first)
+        solver.tighten(bound_by_loads(solver.item_rows[0], self.root_load, weight, cheapest_first, solver.goal_weight))
+        add_greedily(problem, self.best)
+        self.use_relaxation = bool(self._highest_possible_score() < _LOOSE_RELAXATION * solver.score)
 
     def _take_turns(self) -> None:
-        """A tactic that narrowed the gap gets more work next turn. So does a failed proof, which has to start over."""
-        tactics = self._wander, self._prove_top, self._prove_rest, self._prove_plainly
-        allowances = np.array([2, 4, 20, 1] if self.relaxed else [20, 1, 1, 1]) * (1e6 + 5 * self.problem.seen.size)
-        self._rank()
-        while self.work < self.budget and not self._finished():
+        """Alternate between the tactics, and give more work to those that narrow the gap."""
+        tactics = (self._search_locally, self._prove_top, self._prove_others, self._prove_without_relaxation)
+        allowances = np.array(_TURNS_IF_TIGHT if self.use_relaxation else _TURNS_IF_LOOSE, float)
+        allowances *= _TURN_WORK + _TURN_WORK_PER_WORD * self.problem.observed.size
+        self._update_top_goals()
+        while self.work < self.budget and not self._is_finished():
             for turn, tactic in enumerate(tactics):
-                before = self._gap()
+                gap_before = self._total_gap()
                 tactic(allowances[turn])
-                allowances[turn] *= 3 if self._gap() < before else 1 if tactic == self._wander else 2
+                if self._total_gap() < gap_before:
+                    allowances[turn] *= _GROWTH_AFTER_PROGRESS
+                elif tactic != self._search_locally:
+                    allowances[turn] *= _GROWTH_AFTER_FAILED_PROOF
 
-    def _bound_by_pairs(self) -> None:
-        if 3 < self.items <= 3000 and self.items * self.problem.seen.size < 4 * self.budget:
-            self.solver.tighten(by_pairs(self.problem, self.solver.kept, self.solver.reach))
-            self.problem.work[0] += 20 * self.items**2
+    def _use_pairs(self) -> None:
+        pair_work = self.item_count * self.problem.observed.size / 4
+        if _MIN_PAIR_ITEMS <= self.item_count <= _MAX_PAIR_ITEMS and pair_work < self.budget:
+            self.solver.tighten(bound_by_pairs(self.problem, self.solver.item_rows, self.solver.goal_weight))
+            self.problem.work[0] += 20 * self.item_count**2
 
-    def _wander(self, allowance: float) -> None:
-        """Local search from records near an open goal, often one that will be published."""
-        goals, deadline = self._goals(), min(self.budget, self.work + allowance)
-        while self.work < deadline and len(goals) + len(self.published):
-            focused = len(self.published) and (not len(goals) or self.random.random() < 0.4)
-            goal = self.random.choice(self.published if focused else goals)
-            near = int(goal + self.random.normal() * (1 + goal / 30))
-            record = max(0, min(near, int(np.count_nonzero(self.records.rows[:CHAMPION])) - 1))
-            taken, draws = self.solver.taken(record), self.random.random((_MOVES, DRAWS))
-            walker = Walker.at(self.problem, taken)
-            wander(self.problem, self.records, walker, int(taken[1:].sum()), self.solver.reach[goal], draws)
+    def _search_locally(self, allowance: float) -> None:
+        """Start local searches from incumbents near an open goal, often one of the top k."""
+        goals = self._open_goals()
+        if not len(goals) and not len(self.top_goals):
+            return
+        deadline = min(self.budget, self.work + allowance)
+        while self.work < deadline:
+            on_top = len(self.top_goals) > 0 and (len(goals) == 0 or self.random.random() < _TOP_FOCUS)
+            goal = self.random.choice(self.top_goals if on_top else goals)
+            nearby = int(goal + self.random.normal() * (1 + goal / _WIDTHS_PER_SPREAD))
+            widest_found = int(np.count_nonzero(self.solver.goal_rows)) - 1
+            taken = self.solver.items(max(0, min(nearby, widest_found)))
+            state = SearchState.starting_at(self.problem, taken)
+            draws = self.random.random((_MOVES, DRAWS_PER_MOVE))
+            search_locally(self.problem, self.best, state, int(taken[1:].sum()), self.solver.goal_weight[goal], draws)
             self.problem.work[0] += 2 * _CALL_WORK
 
     def _prove_top(self, allowance: float) -> None:
+        """Prove that no sub-set has a higher score, then the width of each of the top k."""
         if self.solver.score_bound > self.solver.score:
-            self._prove(_NO_GOALS, True, allowance / 2)
-        self._rank()
-        for goal in self.published:
-            self._prove(np.array([goal]), False, allowance / len(self.published))
+            self._close_or_halve(_NO_GOALS, allowance / 2, with_score=True)
+        self._update_top_goals()
+        for goal in self.top_goals:
+            self._close_or_halve(np.array([goal]), allowance / len(self.top_goals))
 
-    def _prove_rest(self, allowance: float) -> None:
-        """Neighbouring widths agree on most items, so they are proved together. They wait for the published ones."""
-        goals = self._goals()
-        deadline = self.work + allowance / (10 if np.isin(self.published, goals).any() else 1)
+    def _prove_others(self, allowance: float) -> None:
+        """Neighbouring widths agree on most items, so they are proved together."""
+        goals = self._open_goals()
+        if np.isin(self.top_goals, goals).any():
+            allowance /= _WAITING_DIVISOR
+        deadline = self.work + allowance
         windows = np.array_split(goals, np.clip(len(goals), 1, _WINDOWS))
         for done, window in enumerate(windows):
-            self._prove(window, False, 1.5 * (deadline - self.work) / (len(windows) - done))
+            self._close_or_halve(window, _WINDOW_OVERDRAFT * (deadline - self.work) / (len(windows) - done))
 
-    def _prove_plainly(self, allowance: float) -> None:
-        self._claim(self._goals(), self.weighted, 0, allowance, relaxed=False)
+    def _prove_without_relaxation(self, allowance: float) -> None:
+        self._try_claim(self._open_goals(), self.is_weighted, 0, allowance, use_relaxation=False)
 
-    def _prove(self, goals: Integers, champion: bool, allowance: float) -> None:
-        """Close the gap or, failing that, halve it a few times."""
+    def _close_or_halve(self, goals: Integers, allowance: float, with_score: bool = False) -> None:
+        """Close the gap of these goals or, failing that, halve it a few times."""
         deadline = self.work + allowance
-        if not self._claim(goals, champion, 0, allowance / 2, self.relaxed):
-            for _ in range(4):
-                if not self._claim(goals, champion, 0.5, deadline - self.work, self.relaxed):
-                    break
+        if self._try_claim(goals, with_score, 0, allowance / 2, self.use_relaxation):
+            return
+        for _ in range(_HALVINGS):
+            if not self._try_claim(goals, with_score, 0.5, deadline - self.work, self.use_relaxation):
+                break
 
-    def _claim(self, goals: Integers, champion: bool, share: float, allowance: float, relaxed: bool) -> bool:
-        """Try to show that at most this share of the present gap remains."""
-        solver, rows = self.solver, self.records.rows
-        goals, allowance = goals[solver.bound[goals] > rows[goals]], min(allowance, self.budget - self.work)
-        if not (len(goals) or champion) or allowance <= 0:
+    def _try_claim(
+        self, goals: Integers, with_score: bool, gap_share: float, allowance: float, use_relaxation: bool
+    ) -> bool:
+        """Try to prove that at most this share of the present gap remains, and if so tighten the bounds."""
+        solver = self.solver
+        rows = self.best.rows
+        goals = goals[solver.bound[goals] > rows[goals]]
+        allowance = min(allowance, self.budget - self.work)
+        if not (len(goals) or with_score) or allowance <= 0:
             return False
-        slack = np.floor(share * (solver.bound[goals] - rows[goals]))
-        score_slack = share * max(0.0, self._score_ceiling() - solver.score) if champion else np.inf
-        claim, deadline = Claim(goals, slack, score_slack, relaxed), self.work + int(allowance)
-        shown = branch(self.problem, self.records, self.tree, self.sharing, claim, self.root_load, deadline)
+        slack = np.floor(gap_share * (solver.bound[goals] - rows[goals]))
+        score_slack = gap_share * max(0.0, self._highest_possible_score() - solver.score) if with_score else np.inf
+        claim = Claim(goals, slack, score_slack, use_relaxation)
+        deadline = self.work + int(allowance)
+        is_proved = prove(self.problem, deadline, self.best, self.tree, self.relaxation, claim, self.root_load)
         self.problem.work[0] += _CALL_WORK
-        if shown:
+        if is_proved:
             solver.score_bound = min(solver.score_bound, solver.score + score_slack)
-            bound = np.minimum(solver.bound, solver.score_bound * (1 + 1e-12) / solver.reach).astype(np.int64)
+            bound = np.minimum(solver.bound, solver.score_bound * ROUND_UP / solver.goal_weight).astype(np.int64)
             bound[goals] = rows[goals] + slack
             solver.tighten(bound)
-        return shown
+        return is_proved
 
-    def _rank(self) -> None:
+    def _update_top_goals(self) -> None:
         if self.work < self.budget:
-            goals = [self.solver.goal_of(record) for record in self.solver.top(self.solver.steering.top_k)]
-            self.published = np.array([goal for goal in goals if goal >= 0], np.int64)
-            self.problem.work[0] += 100 * _CALL_WORK
+            goals = [self.solver.goal_of(incumbent) for incumbent in self.solver.top(self.solver.settings.top_k)]
+            self.top_goals = np.array([goal for goal in goals if goal >= 0], np.int64)
+            self.problem.work[0] += _RANKING_WORK
 
-    def _goals(self) -> Integers:
-        """The open goals, unless only the champion is asked for."""
-        return _NO_GOALS if self.weighted and self.solver.steering.top_k == 1 else self.solver.open_goals()
+    def _open_goals(self) -> Integers:
+        """Return the goals left to prove. A weighted search for one sub-set needs only the best score."""
+        return _NO_GOALS if self.is_weighted and self.solver.settings.top_k == 1 else self.solver.open_goals()
 
-    def _finished(self) -> bool:
-        return not len(self._goals()) and not (self.weighted and self.solver.score_bound > self.solver.score)
+    def _is_finished(self) -> bool:
+        score_is_open = self.is_weighted and self.solver.score_bound > self.solver.score
+        return not len(self._open_goals()) and not score_is_open
 
-    def _gap(self) -> float:
+    def _total_gap(self) -> float:
         solver = self.solver
-        return float((solver.bound - self.records.rows[:CHAMPION]).sum() + solver.score_bound - solver.score)
+        return float((solver.bound - solver.goal_rows).sum() + solver.score_bound - solver.score)
 
-    def _score_ceiling(self) -> float:
+    def _highest_possible_score(self) -> float:
         solver = self.solver
         # A weighted sub-set that reaches one goal may weigh almost as much as the next.
-        rows = np.append(solver.kept[0], solver.bound)[:-1] if self.weighted else solver.bound
-        return min(solver.score_bound, float((rows * solver.reach).max(initial=0)))
+        rows = np.append(solver.item_rows[0], solver.bound)[:-1] if self.is_weighted else solver.bound
+        return min(solver.score_bound, float((rows * solver.goal_weight).max(initial=0)))

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-CONTAINED = 0.99
-"""A sub-set with this share of its cells inside a better one adds nothing to it."""
+_CONTAINED = 0.99  # a sub-set with this share of its cells inside a better one adds nothing to it
+_SHOWN_NAMES = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Subset:
+    """Some columns, and the number of rows in which all of them are observed."""
+
     columns: list[Any]
     """In the source's order."""
     rows: int
@@ -17,6 +19,10 @@ class Subset:
     """No sub-set that meets the constraints and has at least this `weight` has more rows."""
     weight: float
     """The columns' summed weight: their number, unless weights were given."""
+
+    def __repr__(self) -> str:
+        proof = "proved" if self.proved else f"bound {self.bound:,}"
+        return f"<Subset of {self.rows:,} rows × {describe_columns(self.columns)}, {proof}>"
 
     @property
     def cells(self) -> int:
@@ -36,15 +42,24 @@ class Subset:
         return self.bound / self.rows - 1
 
 
+def describe_columns(columns: Sequence[Any]) -> str:
+    """Return their number and the first few names."""
+    names = ", ".join(map(repr, columns[:_SHOWN_NAMES])) + (", ..." if len(columns) > _SHOWN_NAMES else "")
+    return f"{len(columns):,} column{'' if len(columns) == 1 else 's'} ({names})"
+
+
 def is_near_copy(cells: int, other_cells: int, shared_cells: int, max_overlap: float) -> bool:
-    return shared_cells / (cells + other_cells - shared_cells) > max_overlap or shared_cells / cells >= CONTAINED
+    """Return whether a sub-set overlaps a better one too much, or lies almost wholly inside it."""
+    overlap = shared_cells / (cells + other_cells - shared_cells)
+    return overlap > max_overlap or shared_cells / cells >= _CONTAINED
 
 
 def ranked(rows: Sequence[int], weights: Sequence[float]) -> list[int]:
-    """The positions of the points that no other equals or exceeds in both, by their product and then by rows."""
-    undominated, most = [], 0
+    """Return the positions of the Pareto-optimal points, by the product of rows and weight, then by rows."""
+    optimal = []
+    most_rows = 0
     for point in sorted(range(len(rows)), key=lambda point: (-weights[point], -rows[point])):
-        if rows[point] > most:
-            undominated.append(point)
-            most = rows[point]
-    return sorted(undominated, key=lambda point: (-rows[point] * weights[point], -rows[point]))
+        if rows[point] > most_rows:
+            optimal.append(point)
+            most_rows = rows[point]
+    return sorted(optimal, key=lambda point: (-rows[point] * weights[point], -rows[point]))

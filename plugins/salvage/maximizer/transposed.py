@@ -1,4 +1,4 @@
-"""The same search on the mask's side: choose among patterns of rows, and count the columns that they all have.
+"""The same search on the transposed mask: choose among patterns of rows, and count the columns that they all have.
 
 It is the smaller problem where a table has many kinds of column but few kinds of row.
 """
@@ -9,47 +9,60 @@ from typing import Self
 import numpy as np
 
 from salvage.core.mask import Bits, Mask, pack, unpack
-from salvage.maximizer.patterns import Integers, Patterns, take_rows
-from salvage.maximizer.problem import Floats
-from salvage.maximizer.solver import CHAMPION, Solver, weight_goals
+from salvage.core.tables import Floats, Integers
+from salvage.maximizer.merged_rows import MergedRows, take_rows
+from salvage.maximizer.solver import Solver, weight_goals
 from salvage.settings.search import SearchSettings
 
-_MOST_CELLS = 10**8
+_MAX_CELLS = 10**8  # the mask is unpacked to a byte a cell to transpose it
+_MAX_PATTERNS_PER_ITEM = 2  # with more, the original problem is the easier one
 
 
 @dataclass(frozen=True, eq=False)
 class Transposed:
-    """It knows no quotas, so its bounds hold with them too, and what it finds is checked when it is offered."""
+    """A weighted search whose columns are the original's patterns of rows, each weighing its number of rows.
 
-    upright: Solver
+    It knows no quotas. So its bounds hold with them too, and what it finds is checked when the original tries it.
+    """
+
+    original: Solver
     columns: Integers
+    """The original's columns that take part. They are the rows here."""
     columns_of_pattern: Bits
-    sizes: Floats
-    patterns: Patterns
+    pattern_rows: Floats
+    merged: MergedRows
 
     @classmethod
-    def if_smaller(cls, upright: Solver) -> Self | None:
-        seen, columns = upright.problem.seen, np.flatnonzero(upright.item_of >= 0)
-        if seen.shape[1] > len(seen):
+    def if_smaller(cls, original: Solver) -> Self | None:
+        observed = original.problem.observed
+        item_count, words = observed.shape
+        if words > item_count:
             return None
-        examples, sizes = upright.patterns.distinct(seen, seen[0])
-        if len(examples) > 2 * len(seen) or len(examples) * len(columns) > _MOST_CELLS:
+        columns = np.flatnonzero(original.item_of >= 0)
+        examples, pattern_rows = original.merged.distinct_patterns(observed, observed[0])
+        if len(examples) > _MAX_PATTERNS_PER_ITEM * item_count or len(examples) * len(columns) > _MAX_CELLS:
             return None
-        observed = unpack(take_rows(seen, examples), len(examples))[upright.item_of[columns]]
-        mask = Mask(range(len(examples)), len(columns), pack(observed.T))
-        return cls(upright, columns, mask.bits, sizes, Patterns.of(mask))
+        flags = unpack(take_rows(observed, examples), len(examples))[original.item_of[columns]]
+        mask = Mask(range(len(examples)), len(columns), pack(flags.T))
+        return cls(original, columns, mask.bits, pattern_rows, MergedRows.of(mask))
 
-    def question(self) -> Solver:
-        """Asks of each open record how many columns one more row can have."""
-        beaten = self.upright.records.rows[self.upright.open_goals()] + 1
-        reach = np.union1d(beaten, np.ceil(weight_goals(self.sizes))).astype(float)
-        return Solver(self.patterns, SearchSettings(), [], list(range(len(self.sizes))), self.sizes, reach)
+    def make_solver(self) -> Solver:
+        """Return a search that asks, for each open goal: with one row more, how many columns can a sub-set have?"""
+        one_row_more = self.original.goal_rows[self.original.open_goals()] + 1
+        goal_weight = np.union1d(one_row_more, np.ceil(weight_goals(self.pattern_rows))).astype(float)
+        patterns = list(range(len(self.pattern_rows)))
+        return Solver(self.merged, SearchSettings(), [], patterns, self.pattern_rows, goal_weight)
 
-    def learn(self, answer: Solver) -> None:
-        upright, widths = self.upright, answer.records.rows[:CHAMPION]
-        for record in np.flatnonzero(np.diff(widths, append=0)).tolist():
-            if answer.records.weight[record] > upright.records.rows[widths[record] - 1]:
-                shared = np.bitwise_and.reduce(self.columns_of_pattern[answer.taken(record)[answer.item_of]])
-                upright.offer_columns(self.columns[unpack(shared, len(self.columns))])
-        too_many_rows = np.searchsorted(-answer.bound, -upright.reach, "right")
-        upright.tighten(np.append(answer.reach - 1, upright.kept[0])[too_many_rows].astype(np.int64))
+    def update_original(self, solved: Solver) -> None:
+        """Hand the sub-sets and the bounds of a finished search to the original."""
+        original = self.original
+        widths = solved.goal_rows
+        last_of_each_width = np.flatnonzero(np.diff(widths, append=0))
+        for incumbent in last_of_each_width.tolist():
+            if solved.best.weight[incumbent] > original.goal_rows[widths[incumbent] - 1]:
+                patterns = solved.items(incumbent)[solved.item_of]
+                shared = np.bitwise_and.reduce(self.columns_of_pattern[patterns])
+                original.try_columns(self.columns[unpack(shared, len(self.columns))])
+        # For each width, the first number of rows that is proved to have fewer columns. The bounds descend.
+        first_too_many = np.searchsorted(-solved.bound, -original.goal_weight, "right")
+        original.tighten(np.append(solved.goal_weight - 1, original.item_rows[0])[first_too_many].astype(np.int64))

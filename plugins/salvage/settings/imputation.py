@@ -12,6 +12,7 @@ Method = Literal["mean", "previous", "interpolate", "regression", "mice", "auto"
 
 class Imputation(Settings):
     method: Method = "auto"
+    """How gaps are filled. `auto` chooses for each column, by how well each method fills hidden cells."""
     max_gap: Annotated[int, Field(ge=0)] | Duration | None = None
     """The longest gap that `previous` and `interpolate` fill: a number of rows, or a duration such as 15min."""
     bounds: dict[str, tuple[float | None, float | None]] = Field(default={})
@@ -25,7 +26,7 @@ class Imputation(Settings):
         return self
 
     def options(self, columns: list[str]) -> dict[str, Any]:
-        """The arguments of an `Imputer` for these columns, as plain values that a stored model can hold."""
+        """Return the arguments of an `Imputer` for these columns, as plain values that a stored model can hold."""
         gap = f"{self.max_gap.total_seconds():f}s" if isinstance(self.max_gap, timedelta) else self.max_gap
         bounds = {name: list(self.bounds[name]) for name in columns if name in self.bounds}
         return {"method": self.method, "max_gap": gap, "bounds": bounds}
