@@ -12,7 +12,8 @@ from salvage.store import registry
 from salvage.store.attempt import Skipped
 from salvage.store.manifest import Manifest
 from salvage.store.training_records import Decision, Leaderboard, ModelCard, TrainingPlan
-from salvage.training.data import TrainingData, sample
+from salvage.training.data import TrainingData
+from salvage.training.preparation import sample
 
 
 def replaced(table, **columns):

@@ -79,8 +79,8 @@ def train(
         run: The key of a published run. The default is the newest.
         estimator: The name of an estimator class, in place of `training.estimator`.
         metric: The name of a scikit-learn scorer, in place of `training.metric`.
-        force: Whether to promote without comparing with the model in service.
-        approve: Whether to give the approval that `training.approval` asks for.
+        force: Whether to promote whatever validation says.
+        approve: Whether to give the approval that `training.approval`, or a rollback, asks for.
 
     Example:
         >>> plant = salvage.Dataset(source="plant.parquet", output="trained", time="time", target="off_spec")
@@ -236,7 +236,8 @@ def _train(attempt: Attempt, is_approved: bool) -> Decision | Skipped:
     with display.stage("fit"):
         decision = stages.compare(attempt)
     display.show(stages.summary(attempt))
-    if stages.awaits_approval(attempt) and (is_approved or display.confirm("Promote it?")):
+    is_proposed = decision.outcome == "proposed"
+    if (is_proposed and is_approved) or (stages.awaits_approval(attempt) and display.confirm("Promote it?")):
         stages.approve(attempt, getpass.getuser())
     if decision.outcome == "proposed":
         decision = stages.promote(attempt)

@@ -15,10 +15,10 @@ Out = Annotated[str, typer.Argument(help="An output folder, or a Dataset YAML th
 def train(
     out: Out,
     run: Annotated[str | None, typer.Option(help="The key of a published run (the newest).")] = None,
-    estimator: Annotated[str | None, typer.Option(help="The name of a scikit-learn estimator.")] = None,
+    estimator: Annotated[str | None, typer.Option(help="An estimator class, such as lightgbm.LGBMRegressor.")] = None,
     metric: Annotated[str | None, typer.Option(help="The name of a scikit-learn scorer.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Do not compare with the model in service.")] = False,
-    approve: Annotated[bool, typer.Option("--approve", help="Give the approval that the Dataset asks for.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Promote whatever validation says.")] = False,
+    approve: Annotated[bool, typer.Option("--approve", help="Approve the promotion, also after a rollback.")] = False,
 ) -> None:
     """Train on a published run and promote the best model, as salvage_train does."""
     from salvage.api import jobs

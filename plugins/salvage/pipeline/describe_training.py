@@ -1,26 +1,47 @@
 """What training found, in a few lines for a task log, a terminal or an approval request."""
 
 from salvage.store.training_records import Decision, ImputerFit, Leaderboard, Promotion, TrainingPlan
-from salvage.wording import some
+from salvage.wording import counted, some
 
 
 def planned(plan: TrainingPlan) -> list[str]:
     lines = [
         f"Training {plan.estimator} on {plan.training_rows:,} rows of run {plan.run}",
-        f"  Held out by {plan.split}: {plan.choosing_rows:,} rows to choose on, {plan.reporting_rows:,} to report on",
+        f"  Validated on {plan.reporting_rows:,} rows, in {plan.folds} {plan.split}",
     ]
-    lines += [f"  Dead in the newest rows, so judged as missing: {some(plan.dead)}"] * bool(plan.dead)
-    return lines + [f"  Left out, as dates or empty in the training rows: {some(plan.left_out)}"] * bool(plan.left_out)
+    if plan.dead:
+        lines.append(f"  Dead in the newest rows, so left out of the model: {some(plan.dead)}")
+    if plan.left_out:
+        lines.append(f"  Left out, as dates or empty in the labelled rows: {some(plan.left_out)}")
+    return lines
 
 
 def leaderboard(board: Leaderboard) -> list[str]:
-    rows = [["candidate", "rows", "columns", f"{board.metric} to choose", "to report (95% interval)", ""]]
+    rows = [["candidate", "rows", "columns", f"{board.metric} (95% interval)", ""]]
     for entry in board.entries:
-        scores = ["" if entry.choosing.value is None else f"{entry.choosing.value:.3g}", str(entry.reporting)]
-        remark = "chosen" if entry.name == board.chosen else f"barred: {entry.barred}" if entry.barred else ""
-        rows.append([entry.name, f"{entry.rows:,}", f"{entry.columns:,}", *(scores if entry.members else "--"), remark])
-    verdict = [f"Chose {board.chosen}: {board.reason}."] if board.chosen else []
-    return [*_aligned(rows), *verdict, *board.notes]
+        remark = "chosen" if entry.name == board.chosen else entry.barred or ""
+        score = str(entry.reporting) if entry.members else "-"
+        rows.append([entry.name, f"{entry.rows:,}", f"{entry.columns:,}", score, remark])
+    if board.guess.value is not None:
+        rows.append(["guessing the average", "", "", f"{board.guess.value:.3g}", ""])
+    lines = _aligned(rows)
+    if board.members:
+        weights = [f"{member.name} {member.weight:.0%}" for member in board.members if member.weight >= 0.005]
+        lines.append(f"The ensemble blends {some(weights)}.")
+    elif board.chosen:
+        lines.append(f"Chose {board.chosen}: {board.reason}.")
+    if board.trailing:
+        lines.append(f"It reads trailing statistics of {some(board.trailing)}.")
+    if board.corrected:
+        lines.append("It corrects its predictions from the labels that are known by then.")
+    alarms = board.alarms
+    if alarms:
+        positives = alarms.hits + alarms.misses
+        lines.append(
+            f"From a probability of {alarms.threshold:.3g}, it catches {alarms.hits:,} of {positives:,} "
+            f"rows of {alarms.positive!r}, with {counted(alarms.false_alarms, 'false alarm')}."
+        )
+    return [*lines, *board.notes]
 
 
 def imputation(fit: ImputerFit, worst: int = 5) -> list[str]:

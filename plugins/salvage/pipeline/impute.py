@@ -84,7 +84,7 @@ def _fit(dataset: Dataset, table: IngestedTable, features: list[str], rows: Flag
             break
     if not (names := [name for name in usable if name not in empty]):
         raise InputError(f"{dataset.title} has no number, boolean or text feature with a value to learn from")
-    return fit_imputer(dataset, table, names, rows)[0]
+    return fit_imputer(dataset, table, names, rows)
 
 
 def _write(imputer: Imputer, table: IngestedTable, file: Location) -> int:

@@ -13,6 +13,7 @@ from salvage.core.mask import Mask, pack, unpack
 from salvage.core.storage import token
 from salvage.core.tables import Column
 from salvage.core.target import Task, task_of
+from salvage.core.time import timeline
 from salvage.errors import InputError, require_columns
 from salvage.pipeline.run import Run
 from salvage.settings.search import SearchSettings
@@ -20,7 +21,7 @@ from salvage.store.manifest import HeldOut, PlannedSubset
 from salvage.store.plan import Plan, Repair
 from salvage.store.subsets import ROW, write_table
 from salvage.store.tables import save_mask
-from salvage.training.split import hold_out
+from salvage.training.split import hold_out, validation_time
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,8 @@ def _target(run: Run) -> _Target:
     if target.null_count == len(target):
         raise InputError(f"{dataset.title}: the target {dataset.target!r} has no value in any row")
     task = task_of(target, dataset.training.task)
-    flags, method = hold_out(run.roles, dataset, task)
+    names = validation_time(run.table, dataset.time)
+    flags, method = hold_out(run.roles, dataset, task, timeline(run.table.read(names), names) if names else None)
     file = run.root / f"runs/{run.key}/held-out-{token()}.parquet"
     held_out = HeldOut(method=method, file=write_table(run.root, file, pa.table({ROW: np.flatnonzero(flags)})))
     return _Target(task, held_out, target.is_valid().to_numpy(), pc.if_else(flags, None, target))

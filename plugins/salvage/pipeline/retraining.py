@@ -24,19 +24,23 @@ class LastTraining(Versioned):
 
 def claim_training(run: Run, manifest: Manifest, trainer: str) -> str | None:
     """Note that this run goes to `trainer`, or else say why it is held back. A retry gets the same answer."""
-    limits, file = run.dataset.training, _file(run.root, trainer)
-    if run.attempt.backfill_end or not (limits.min_interval or limits.min_new_rows):
+    limits = run.dataset.training
+    file = _file(run.root, trainer)
+    if run.attempt.is_backfill or not (limits.min_interval or limits.min_new_rows):
         return None
-    last, now = LastTraining.find(file), datetime.now(UTC)
+    last = LastTraining.find(file)
+    now = datetime.now(UTC)
     if last and last.key == manifest.key:
         return None
     if last and limits.min_interval and now - last.started < limits.min_interval:
         return f"the last training started {last.started:%Y-%m-%d %H:%M} UTC, less than training.min_interval ago"
-    times, rows = _label_times(run), manifest.labelled_rows or manifest.source.rows
+    times = _label_times(run)
+    rows = manifest.labelled_rows or manifest.source.rows
     if last:
         # A sliding window keeps the count level while rows are new, and late labels raise it while none is.
         later = 0 if times is None or last.newest_label is None else int((times > last.newest_label).sum())
-        if (new := max(later, rows - last.labelled_rows)) < limits.min_new_rows:
+        new = max(later, rows - last.labelled_rows)
+        if new < limits.min_new_rows:
             return f"there are {new:,} new labelled rows, and training.min_new_rows is {limits.min_new_rows:,}"
     newest = times.max() if times is not None and len(times) else None
     LastTraining(key=manifest.key, started=now, labelled_rows=rows, newest_label=newest).save(file)

@@ -3,12 +3,12 @@
 from datetime import UTC
 from importlib.metadata import version
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from salvage import __version__
+from salvage.core.keys import row_keys
 from salvage.core.storage import Location, token
-from salvage.core.tables import is_text
+from salvage.core.tables import is_text, observed_flags
 from salvage.dataset import Dataset
 from salvage.errors import InputError
 from salvage.pipeline import describe_training
@@ -19,16 +19,28 @@ from salvage.store.keys import save_keys
 from salvage.store.manifest import Manifest
 from salvage.store.publishing import require_intact
 from salvage.store.subsets import stored
-from salvage.store.training_records import Decision, ImputerFit, Leaderboard, ModelCard, TrainingPlan, TrainingRequest
+from salvage.store.training_records import (
+    Cause,
+    Decision,
+    Entry,
+    ImputerFit,
+    Leaderboard,
+    ModelCard,
+    TrainingPlan,
+    TrainingRequest,
+)
 from salvage.training import candidates, model_files, promotion
 from salvage.training.candidates import Fitted
-from salvage.training.data import TrainingData, prepare
+from salvage.training.data import TrainingData
 from salvage.training.filling import validate_imputer
-from salvage.training.metrics import Trial
+from salvage.training.leaderboard import SERVED, make_leaderboard
+from salvage.training.members import Fitter
+from salvage.training.model import FittedModel
+from salvage.training.preparation import prepare
 
 # Tasks run side by side, and the threads of OpenMP and BLAS spin while they wait for a core.
 _one_thread = threadpool_limits.wrap(limits=1)
-_LIBRARIES = ("scikit-learn", "skops", "numpy", "pyarrow")
+_LIBRARIES = ("scikit-learn", "lightgbm", "skops", "numpy", "pyarrow")
 
 
 def start(
@@ -48,54 +60,47 @@ def start(
 
 @_one_thread
 def plan(attempt: Attempt) -> TrainingPlan | Skipped:
+    """Choose the rows and the folds, and fit and check the imputer."""
+    data = _data(attempt)
     with attempt.stage("plan"):
-        material = _material(attempt)
-        if material.manifest.task is None:
+        if data.manifest.task is None:
             return attempt.save(Skipped(reason=f"{attempt.dataset.name} has no target, so there is nothing to learn"))
-        require_intact(attempt.root, material.manifest.files)
-        return attempt.save(prepare(material))
+        require_intact(attempt.root, data.manifest.files)
+        planned = attempt.save(prepare(data))
+    with attempt.stage("validate imputer"):
+        attempt.save(validate_imputer(data.fitted("imputer"), data.table, data.is_held_out))
+    return planned
 
 
 @_one_thread
 def fit_candidate(attempt: Attempt, name: str) -> None:
-    """One mapped task's share. `compare` fits the candidates that no task has fitted."""
+    """Do one mapped task's share. `compare` fits the candidates that no task has fitted."""
     if not _ending(attempt):
-        _fit(_material(attempt), name)
+        _fit(Fitter(_data(attempt)), name)
 
 
 @_one_thread
 def compare(attempt: Attempt) -> Decision:
-    """Choose a candidate, store it as a model, and propose it unless the model in service should stay."""
-    if ending := _ending(attempt):
+    """Score the candidates, store the ensemble as a model, and propose it if it should serve."""
+    ending = _ending(attempt)
+    if ending:
         return ending
-    material, entries = _material(attempt), []
+    data = _data(attempt)
     with attempt.stage("fit"):
-        for done, candidate in enumerate(material.plan.candidates):
-            report_progress(done, len(material.plan.candidates))
-            entries += (attempt.find(Fitted, candidate.name) or _fit(material, candidate.name)).entries
-        if not any(entry.members for entry in entries if entry.name != "nan_native_boosting"):
-            raise InputError(f"no candidate could be fitted; of {entries[1].name}, {entries[1].barred}")
-    with attempt.stage("validate imputer"):
-        fit = attempt.save(validate_imputer(material.fitted("imputer"), material.table, material.is_held_out))
+        entries = _fit_all(data)
     with attempt.stage("compare"):
-        metric, target, blocks = material.fitted("metric"), material.array("held_target"), material.array("held_blocks")
-        answers = {entry.name: material.array(entry.name) for entry in entries if entry.members}
-        board = promotion.rank(entries, answers, *(Trial(metric, target, blocks, blocks % 2 == n) for n in (0, 1)))
-        if board.chosen is None:
-            attempt.save(board)
-            return keep_current(attempt, board.reason)
-        _store(material, board, board.chosen, fit)
-        decision = _challenge(material, registry.ledger(attempt.root).last())
+        model = data.fitted("model")
+        _store(data, model, attempt.save(make_leaderboard(data, entries, model)))
+        decision = _decide(data, registry.ledger(attempt.root).last())
         return attempt.save(decision) if decision.outcome == "proposed" else _end(attempt, decision)
 
 
 def summary(attempt: Attempt) -> list[str]:
-    """What `compare` found."""
-    board, fit, decision = attempt.load(Leaderboard), attempt.load(ImputerFit), attempt.load(Decision)
+    """Describe what `compare` found."""
     return [
-        *describe_training.leaderboard(board),
-        *describe_training.imputation(fit),
-        *describe_training.decided(decision, attempt.id),
+        *describe_training.leaderboard(attempt.load(Leaderboard)),
+        *describe_training.imputation(attempt.load(ImputerFit)),
+        *describe_training.decided(attempt.load(Decision), attempt.id),
     ]
 
 
@@ -105,36 +110,49 @@ def awaits_approval(attempt: Attempt) -> bool:
 
 
 def approve(attempt: Attempt, user: str) -> None:
+    """Approve the proposed model. That also ends the hold of a rollback."""
     attempt.save(attempt.load(Decision).model_copy(update={"approved_by": user}))
 
 
+@_one_thread
 def promote(attempt: Attempt) -> Decision:
     """Put the proposed model in service. If another got there since the comparison, it is judged against that one."""
-    if ending := _ending(attempt):
+    ending = _ending(attempt)
+    if ending:
         return ending
     if awaits_approval(attempt):
         return keep_current(attempt, "it needs approval, and has none")
-    decision, card = attempt.load(Decision), attempt.load(ModelCard)
+    decision = attempt.load(Decision)
+    card = attempt.load(ModelCard)
     with attempt.stage("promote"):
         entries = registry.history(attempt.root)
         while all(entry.model != card.id for entry in entries):
+            is_held = bool(entries) and entries[-1].action == "rollback" and not attempt.load(TrainingRequest).force
             if (entries[-1].model if entries else None) != decision.current:
-                again = _challenge(_material(attempt), len(entries))
-                decision = again.model_copy(update={"approved_by": decision.approved_by})
+                # Whoever approved did not know of a rollback that came afterwards.
+                approved_by = None if is_held else decision.approved_by
+                decision = _decide(_data(attempt), len(entries)).model_copy(update={"approved_by": approved_by})
                 if decision.outcome == "kept":
                     return _end(attempt, decision)
+            if is_held and not decision.approved_by:
+                reason = (
+                    f"the rollback of {entries[-1].at:%Y-%m-%d %H:%M} UTC holds until someone approves or forces a "
+                    "promotion: `salvage train --approve`, `--force`, or the DAG's param `force`"
+                )
+                return keep_current(attempt, reason, "rollback")
             registry.add(attempt.root, card, decision, len(entries))
             entries = registry.history(attempt.root)
         return _end(attempt, decision.model_copy(update={"outcome": "promoted"}))
 
 
-def keep_current(attempt: Attempt, reason: str) -> Decision:
+def keep_current(attempt: Attempt, reason: str, cause: Cause = "approval") -> Decision:
     """End without a promotion."""
     proposal = attempt.find(Decision) or Decision(outcome="kept", reason=reason)
-    return _ending(attempt) or _end(attempt, proposal.model_copy(update={"outcome": "kept", "reason": reason}))
+    kept = proposal.model_copy(update={"outcome": "kept", "reason": reason, "cause": cause})
+    return _ending(attempt) or _end(attempt, kept)
 
 
-def _material(attempt: Attempt) -> TrainingData:
+def _data(attempt: Attempt) -> TrainingData:
     return TrainingData(attempt, Manifest.of_run(attempt.root, attempt.load(TrainingRequest).run))
 
 
@@ -149,50 +167,67 @@ def _end(attempt: Attempt, decision: Decision) -> Decision:
     return decision
 
 
-def _fit(material: TrainingData, name: str) -> Fitted:
-    candidate = next(candidate for candidate in material.plan.candidates if candidate.name == name)
-    return material.attempt.save(candidates.fit(material, candidate), name)
+def _fit(fitter: Fitter, name: str) -> Fitted:
+    candidate = next(candidate for candidate in fitter.data.plan.candidates if candidate.name == name)
+    return fitter.data.attempt.save(candidates.fit(fitter, candidate), name)
 
 
-def _store(material: TrainingData, board: Leaderboard, chosen: str, fit: ImputerFit) -> None:
-    attempt, manifest, dataset = material.attempt, material.manifest, material.attempt.dataset
-    model = promotion.assemble(material, chosen, fit)
-    target, answers = material.array("held_target"), material.array(chosen)
-    missing = np.isnan(material.array("held_raw"))[:, material.encoder.positions(model.features)]
-    board.by_confidence, board.by_weighted_confidence = (
-        promotion.bands(confidence, target, answers, model.metric) for confidence in model.confidences(missing)
-    )
-    (file := material.folder / f"model-{token()}.zip").replace(model_files.dump(model))
-    prepared = Attempt(attempt.root, manifest.attempt)
+def _fit_all(data: TrainingData) -> list[Entry]:
+    fitter = Fitter(data)
+    entries = []
+    for done, candidate in enumerate(data.plan.candidates):
+        report_progress(done, len(data.plan.candidates))
+        entries += (data.attempt.find(Fitted, candidate.name) or _fit(fitter, candidate.name)).entries
+        if candidate.name == SERVED and entries[-1].barred:
+            raise InputError(f"no model could be fitted: {entries[-1].barred}")
+    return entries
+
+
+def _store(data: TrainingData, model: FittedModel, board: Leaderboard) -> None:
+    attempt = data.attempt
+    dataset = attempt.dataset
+    file = data.folder / f"model-{token()}.zip"
+    file.replace(model_files.dump(model))
+    prepared = Attempt(attempt.root, data.manifest.attempt)
     request = prepared.find(Request)  # a run may have been restored without its attempt
     until = dataset.until or (request and request.backfill_end) or prepared.started
+    is_labelled = observed_flags(data.table.read([str(dataset.target)])[0])
     card = ModelCard(
         id=attempt.id,
         dataset=dataset.name,
-        run=manifest.key,
+        run=data.manifest.key,
         as_of=min(prepared.started, until.replace(tzinfo=until.tzinfo or UTC)),
-        source_fingerprint=manifest.source.fingerprint,
-        candidate=chosen,
+        is_narrowed=bool(request and request.is_narrowed),
+        source_fingerprint=data.manifest.source.fingerprint,
+        candidate=SERVED,
         target=str(dataset.target),
         features={name: "category" if name in model.encoder.levels else "number" for name in model.features},
-        text_columns=[name for name in material.encoder.levels if is_text(material.table.schema.field(name).type)],
+        text_columns=[name for name in data.encoder.levels if is_text(data.table.schema.field(name).type)],
         reliance=dict(zip(model.features, model.reliance, strict=True)),
         versions={"salvage": __version__} | {library: version(library) for library in _LIBRARIES},
         settings=dataset.model_dump(mode="json", exclude_defaults=True),
-        plan=material.plan,
-        leaderboard=attempt.save(board),
-        file=stored(attempt.root, file, material.plan.training_rows),
-        trained_on=save_keys(attempt.root, material.folder, material.array("trained_keys")),
+        plan=data.plan,
+        leaderboard=board,
+        file=stored(attempt.root, file, data.plan.training_rows),
+        trained_on=save_keys(
+            attempt.root, data.folder, row_keys(data.table, data.row_key, dataset.target)[is_labelled]
+        ),
     )
     attempt.save(card)
 
 
-def _challenge(material: TrainingData, number: int) -> Decision:
-    attempt = material.attempt
-    if attempt.load(TrainingRequest).force and number:
-        current = registry.ledger(attempt.root).read(number).model
-        return Decision(outcome="proposed", reason="it was forced", current=current)
+def _decide(data: TrainingData, number: int) -> Decision:
+    """Judge the new model by itself, and against the one that this entry of the history put in service."""
+    attempt = data.attempt
+    card = attempt.load(ModelCard)
+    current = registry.ledger(attempt.root).read(number).model if number else None
+    refusal = promotion.refusal(data, card)
+    if attempt.load(TrainingRequest).force and (current or refusal):
+        reason = f"it was forced, although {refusal.reason}" if refusal else "it was forced"
+        return Decision(outcome="proposed", reason=reason, current=current)
+    if refusal:
+        return refusal.model_copy(update={"current": current})
     try:
-        return promotion.challenge(material, attempt.load(ModelCard), registry.in_service(attempt.root, number))
+        return promotion.challenge(data, card, registry.in_service(attempt.root, number))
     except InputError as error:
         raise InputError(f"cannot compare with the model in service: {error}; or train with force") from None

@@ -4,14 +4,29 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from salvage.core.records import Record, StoredFile
 from salvage.errors import InputError
 from salvage.store.manifest import Versioned
+from salvage.store.safeguards import Safeguards
 
 Label = bool | int | float | str
 Kind = Literal["subset", "ensemble", "baseline"]
+Cause = Literal[
+    "guessing",
+    "too_few_labels",
+    "min_score",
+    "leak",
+    "unseen_class",
+    "rollback",
+    "backfill",
+    "lost_class",
+    "worse",
+    "approval",
+]
+UNUSABLE = ("guessing", "too_few_labels", "min_score", "leak", "unseen_class")
+"""The causes that mean that no usable model came out of a training."""
 
 
 def require_a_feature(features: Collection[str], present: Iterable[str], source: str) -> None:
@@ -27,13 +42,15 @@ class TrainingRequest(Record):
 
     run: str
     force: bool
-    """Promote without comparing with the model in service."""
+    """Promote whatever validation says."""
 
 
 class Candidate(Record):
     name: str
     kind: Kind
     columns: list[str]
+    chosen_by_labels: bool = False
+    """Whether labels outside the held-out rows had a say in its columns."""
 
 
 class TrainingPlan(Record):
@@ -48,9 +65,14 @@ class TrainingPlan(Record):
     split: str
     labelled_rows: int
     training_rows: int
-    """Fewer than the labelled rows outside the held-out ones where training took a sample."""
-    choosing_rows: int
+    """The rows that the served model learns from. Fewer than the labelled rows where training took a sample."""
+    choosing_rows: int = 0
+    """Format 1 chose a candidate on rows of their own."""
     reporting_rows: int
+    """The rows that the scores come from."""
+    folds: int = 0
+    """0 in format 1, which had one split."""
+    class_shares: list[float] = Field(default=[])
     dead: list[str]
     """Sensors without a value in the newest rows. Every model is judged as if they had none at all."""
     left_out: list[str]
@@ -81,12 +103,14 @@ class Entry(Record):
     columns: int
     members: int = 1
     choosing: Estimate = Estimate()
+    """Its score on the choosing rows of format 1."""
     reporting: Estimate = Estimate()
+    """Its validated score."""
     lead: Estimate = Estimate()
-    """How far it is ahead of the chosen candidate on the reporting rows."""
+    """How far it is ahead of the chosen candidate, on the same rows."""
     dead: list[str] = Field(default=[])
     barred: str | None = None
-    """Why it cannot be promoted."""
+    """Why it could not be fitted or chosen."""
 
 
 class Band(Record):
@@ -98,18 +122,77 @@ class Band(Record):
     score: float | None
 
 
+class MemberWeight(Record):
+    name: str
+    rows: int
+    columns: int
+    weight: float
+    """Its mean say in the validated rows. A backup has none until its sensor is missing."""
+
+
+class Leak(Record):
+    """A column that gives the target away."""
+
+    column: str
+    evidence: str
+
+
+class Alarms(Record):
+    """How the decisions on the validated rows turned out."""
+
+    positive: Label
+    threshold: float
+    threshold_from: Literal["costs", "threshold", "alarm_share", "default"]
+    hits: int
+    misses: int
+    false_alarms: int
+    correct_rejections: int
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def recall(self) -> float | None:
+        """The share of the positive rows that raised an alarm."""
+        return self.hits / (self.hits + self.misses) if self.hits or self.misses else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def precision(self) -> float | None:
+        """The share of the alarms that were right."""
+        return self.hits / (self.hits + self.false_alarms) if self.hits or self.false_alarms else None
+
+
+class CalibrationBin(Record):
+    """Rows with a like probability, and how often what it stood for came true."""
+
+    predicted: float
+    observed: float
+    rows: int
+
+
 class Leaderboard(Record):
     stored_as = "leaderboard"
 
     metric: str
     entries: list[Entry]
-    """Best first, by the choosing rows."""
+    """Best first."""
     chosen: str | None
     reason: str
     notes: list[str]
     error_name: str
     by_confidence: list[Band] = Field(default=[])
     by_weighted_confidence: list[Band] = Field(default=[])
+    skill: Estimate = Estimate()
+    """0 for guessing and 1 for perfect answers: twice the AUC less 1, or the share of a guess's squared error saved."""
+    guess: Estimate = Estimate()
+    """The score of always guessing the average."""
+    members: list[MemberWeight] = Field(default=[])
+    trailing: list[str] = Field(default=[])
+    """The sensors whose trailing statistics the model reads."""
+    corrected: bool = False
+    """Whether it corrects its predictions from known labels."""
+    leaks: list[Leak] = Field(default=[])
+    alarms: Alarms | None = None
+    calibration: list[CalibrationBin] = Field(default=[])
 
 
 class ImputerFit(Record):
@@ -127,10 +210,14 @@ class Decision(Record):
 
     outcome: Literal["proposed", "promoted", "kept"]
     reason: str
+    cause: Cause | None = None
+    """Why it was not promoted, as a fixed word."""
+    setting: str | None = None
+    """A line of YAML that would remove the cause."""
     current: str | None = None
     """The model that was in service when this was decided."""
     gain: Estimate = Estimate()
-    """The chosen candidate's lead over that model, on the held-out rows that neither was trained on."""
+    """The chosen candidate's lead over that model, on rows that neither has learnt from."""
     compared_rows: int = 0
     approved_by: str | None = None
 
@@ -157,6 +244,14 @@ class ModelCard(Versioned):
     file: StoredFile
     trained_on: StoredFile
     """The keys of the rows that it could learn from."""
+    is_narrowed: bool = False
+    """Whether its run was triggered by hand for a part of the source."""
+    safeguards: Safeguards | None = None
+
+    @property
+    def validated_score(self) -> Estimate:
+        """The served model's score on rows that it had not learnt from."""
+        return next(entry.reporting for entry in self.leaderboard.entries if entry.name == self.candidate)
 
 
 class Promotion(Versioned):

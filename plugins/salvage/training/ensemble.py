@@ -1,155 +1,320 @@
-"""An ensemble of models that each learn from the complete rows of one sub-set."""
+"""The model that is served: unlike learners, blended by their answers on rows that they have not learnt from."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
-from salvage.core.mask import Bits, count, pack, unpack
+from salvage.core.rows import Rows
 from salvage.core.tables import Flags
-from salvage.maximizer import information_weights
-from salvage.training.features import Matrix
+from salvage.training.blending import ABSENT, Votes, first_blend, tune
+from salvage.training.data import TrainingData
+from salvage.training.features import Columns, Matrix
 from salvage.training.learners import FitError, Learner
-from salvage.training.predictor import Blend, Gaps, Member, Predictor, lacking_shares
+from salvage.training.members import COVERING_SUBSETS, Fitter, Recipe
+from salvage.training.predictor import Blend, Fallback, Member, Predictor
+from salvage.training.reliance import measure_reliance
+from salvage.training.trailing import WINDOWS
 
-Columns = NDArray[np.intp]
-FOLDS = 3
-_SEARCHED_SUBSETS = 8
-_WIDEST_SEARCHED, _WIDEST_GIVEN = 100, 500
-_FEWEST_ROWS = 20
-_SEARCH_ROWS = 5_000
-_BLEND_VOTES = 20_000
-_PENALTY = 5.0
+_PLAIN = ""
+"""The view that has the features alone."""
+_CLEAR_GAIN = 0.98
+"""Trailing statistics are kept if they bring the squared error below this share of that without them..."""
+_NEAR_BEST = 1.25
+"""...and within this factor of the best."""
+_KEY_RELIANCE = 0.1
+_KEY_SENSORS = 3
+_HIDDEN_ROWS = 300
+"""Of each fold, to tune a fallback on."""
+_FEWEST_TUNED_ROWS = 20
+_IDLE_WEIGHT = 0.04
+"""A member that never has this much say is dropped."""
 
 
-def fit_ensembles(
-    learner: Learner, raw: Matrix, filled: Matrix, target: Matrix, folds: Matrix, given: dict[str, Columns], live: Flags
-) -> tuple[Predictor, Predictor]:
-    """The same members blended twice: to answer only rows they are complete for, and to answer filled rows too.
+@dataclass
+class Ensemble:
+    """Its predictors read all the columns of `TrainingData.inputs`."""
 
-    No member sees a filled cell. Only the second blend's few weights are tuned on them.
-    """
-    observed, random = ~np.isnan(raw), np.random.default_rng(0)
-    information = _information(raw, target)
-    sample = observed[random.permutation(len(raw))[:_SEARCH_ROWS]]
-    found = _cover(sample & live, information, len(raw) / len(sample), random)
-    subsets = {tuple(columns): f"member_{at + 1}" for at, columns in enumerate(found)}
-    subsets |= {tuple(_best(columns, information, _WIDEST_GIVEN)): name for name, columns in given.items()}
+    stored_as = "ensemble"
 
-    def fit(name: str, columns: Columns, allowed: Flags) -> Member:
-        rows = np.flatnonzero(allowed & observed[:, columns].all(axis=1))
-        estimator = learner.fit(raw[np.ix_(rows, columns)], target[rows], columns)
-        return Member(name, columns, estimator, len(rows), information[columns] / information[columns].sum())
+    recipes: list[Recipe]
+    served: Predictor
+    """Fitted on all rows."""
+    folds: list[Predictor]
+    """Neither the members nor the blends of each have seen the labels of its fold."""
+    reliance: Matrix
 
-    # Each member votes on rows that it has not learnt from. In a long table, some of one fold are enough.
-    tested = np.lexsort((random.random(len(raw)), folds))[: _BLEND_VOTES // max(2, learner.classes)]
-    members, votes = [], []
-    for key, name in subsets.items():
-        columns, vote = np.array(key, np.intp), np.empty((len(tested), max(1, learner.classes)))
+    @classmethod
+    def load(cls, data: TrainingData) -> Self:
+        return data.fitted("ensemble", cls, Recipe)
+
+
+@dataclass(frozen=True)
+class _Fits:
+    recipe: Recipe
+    folds: list[Member]
+    served: Member
+    strength: float
+
+
+def fit_ensemble(fitter: Fitter) -> Ensemble:
+    data = fitter.data
+    views = _winning_views(fitter)
+    fits = _fit_all(fitter, _recipes(data, views))
+    if not fits:
+        fitter.in_folds(_probes(data, _PLAIN, views[_PLAIN])[-1])  # it raises the estimator's own reason
+        raise FitError("no sub-set has enough rows to learn from")
+    votes = _votes(data, fits)
+    start = first_blend(np.array([fit.strength for fit in fits]), data.target, data.classes)
+    blend = tune(start, votes)
+    fits = _without_idle(fits, blend.weights(votes.lacking, votes.is_blocked).max(axis=0), views)
+    votes = _votes(data, fits)
+    start = first_blend(np.array([fit.strength for fit in fits]), data.target, data.classes)
+    reliance = measure_reliance(data, _predictor(data, [fit.served for fit in fits], tune(start, votes)))
+
+    # Each case is what a fallback is for: the columns whose absence calls for it, and those hidden to tune it.
+    usual = len(fits)
+    cases: list[tuple[list[Columns], Columns]] = []
+    used = np.unique(np.concatenate(list(views.values())))
+    means = np.intersect1d(used, _derived_columns(data, {"mean"}))
+    for sensor in np.argsort(-reliance, kind="stable")[:_KEY_SENSORS]:
+        own = used[data.sensor_of[used] == sensor]
+        reading = np.intersect1d(own, _derived_columns(data, {"latest"}))
+        reading = reading if len(reading) else np.array([sensor])
+        # A sensor that is mostly missing needs no fallback, as the members have learnt to do without it.
+        if reliance[sensor] >= _KEY_RELIANCE and np.isnan(data.inputs[:, reading]).mean() < 0.5:
+            fits += _fit_all(fitter, _backup_recipes(data, views, sensor))
+            cases += [([reading, means], np.union1d(own, means))] if len(means) else []
+            cases.append(([reading], own))
+    cases += [([means], means)] if len(means) else []
+    if len(fits) > usual:
+        votes = _votes(data, fits)
+    served, *folds = _blended(data, fits, usual, votes, cases)
+    return Ensemble([fit.recipe for fit in fits], served, folds, reliance)
+
+
+def refit(fitter: Fitter, ensemble: Ensemble, allowed: Flags) -> Predictor:
+    """Return the served predictor with its members fitted on these rows alone."""
+    return replace(ensemble.served, members=[fitter.fit(recipe, allowed) for recipe in ensemble.recipes])
+
+
+def predict_rows(data: TrainingData, predictor: Predictor, rows: Rows) -> Matrix:
+    """Answer these training rows as they are judged."""
+    inputs, filled = _inputs(data, predictor, rows)
+    return predictor.answer(inputs, filled, predictor.weights(np.isnan(inputs)))
+
+
+def out_of_fold(data: TrainingData, predictors: list[Predictor]) -> Matrix:
+    """Return each fold's answers, for the rows of `data.judged`."""
+    return np.vstack([predict_rows(data, predictor, data.fold_rows(fold)) for fold, predictor in enumerate(predictors)])
+
+
+def fills_gaps(data: TrainingData) -> bool:
+    """Whether members get filled rows. The default learners do without, unless the user has chosen how to fill."""
+    dataset = data.attempt.dataset
+    return bool(dataset.training.estimator) or dataset.imputation.method != "auto"
+
+
+def _predictor(data: TrainingData, members: list[Member], blend: Blend | None = None) -> Predictor:
+    return Predictor(members, data.classes, blend, len(data.encoder.names) if fills_gaps(data) else 0)
+
+
+def _inputs(
+    data: TrainingData, predictor: Predictor, rows: Rows, hidden: Columns | None = None
+) -> tuple[Matrix, Matrix]:
+    inputs = data.as_judged(rows, hidden)
+    return inputs, data.as_judged(rows, hidden, filled=True) if predictor.fillable else inputs
+
+
+def _derived_columns(data: TrainingData, kinds: set[str], windows: list[tuple[int, int]] | None = None) -> Columns:
+    is_wanted = [
+        column.kind in kinds and (windows is None or (column.lag, column.length) in windows) for column in data.derived
+    ]
+    return len(data.encoder.names) + np.flatnonzero(is_wanted)
+
+
+def _winning_views(fitter: Fitter) -> dict[str, Columns]:
+    """Return the sets of columns to learn from, best first: the features alone, and with each kind of history."""
+    data = fitter.data
+    plain = data.encoder.positions(data.plan.candidates[0].columns)
+    views = {_PLAIN: plain}
+    always = _derived_columns(data, {"latest", "sine", "cosine", "weekday"})
+    for name, windows in WINDOWS.items():
+        columns = np.union1d(plain, np.union1d(always, _derived_columns(data, {"mean"}, windows)))
+        if not any(np.array_equal(columns, other) for other in views.values()):
+            views[name] = columns
+    if len(views) == 1:
+        return views
+    errors = {name: _probe_error(fitter, name, columns) for name, columns in views.items()}
+    limit = min(_CLEAR_GAIN * errors[_PLAIN], _NEAR_BEST * min(errors.values()))
+    return {
+        name: views[name] for name in sorted(errors, key=errors.__getitem__) if name == _PLAIN or errors[name] < limit
+    }
+
+
+def _probe_error(fitter: Fitter, view: str, columns: Columns) -> float:
+    """Return the out-of-fold squared error of a view's quickest members, alone or averaged, whichever is least."""
+    data = fitter.data
+    answers = []
+    for recipe in _probes(data, view, columns):
         with suppress(FitError):
-            for fold in np.unique(folds[tested]):
-                values = filled[np.ix_(tested[folds[tested] == fold], columns)]
-                vote[folds[tested] == fold] = fit(name, columns, folds != fold).vote(values, learner.classes)
-            members.append(fit(name, columns, np.ones(len(raw), bool)))
-            votes.append(vote)
-    if not members:
-        raise FitError("no sub-set has enough rows to weigh it against the others")
-    worth = [_worth(information[member.columns].sum(), member.rows) for member in members]
-    start = Blend(np.log(worth), _PENALTY, _center(target, learner.classes), 1.0)
-    lacking, stacked = lacking_shares(members, ~observed[tested]), np.stack(votes, axis=1)
-
-    def blended(gaps: Gaps, rows: Flags) -> Predictor:
-        blend = _tune(start, gaps, lacking[rows], stacked[rows], target[tested][rows]) if rows.any() else start
-        return Predictor(members, learner.classes, gaps, blend)
-
-    return blended("avoided", (lacking == 0).any(axis=1)), blended("filled", np.ones(len(tested), bool))
+            members = fitter.in_folds(recipe)
+            answers.append(_answers_or_guess(data, members))
+    if not answers:
+        return np.inf
+    target = data.target[data.judged]
+    truth = np.eye(data.classes)[target.astype(int)] if data.classes else target[:, None]
+    return min(((given - truth) ** 2).mean() for given in [*answers, np.mean(answers, axis=0)])
 
 
-def _information(raw: Matrix, target: Matrix) -> Matrix:
-    found = information_weights({at: pa.array(column) for at, column in enumerate(raw.T)}, pa.array(target))
-    information = np.array(list(found.values()))
-    # A column that says nothing alone may still say something with others.
-    information += 0.1 * information[information > 0].mean() if information.any() else 1
-    return information / information.sum()
+def _answers_or_guess(data: TrainingData, members: list[Member]) -> Matrix:
+    """A member that needs complete rows cannot answer one that lacks its history, so it guesses there."""
+    parts = []
+    for fold, member in enumerate(members):
+        inputs = data.as_judged(data.fold_rows(fold), filled=not member.takes_gaps)
+        rows = member.takes_gaps | ~np.isnan(inputs[:, member.columns]).any(axis=1)
+        answers = np.tile(data.plan.class_shares or data.target[data.folds.learns[fold]].mean(), (len(inputs), 1))
+        if rows.any():
+            answers[rows] = member.predict(inputs[rows], data.classes)
+        parts.append(answers)
+    return np.vstack(parts)
 
 
-def _best(columns: Columns, information: Matrix, most: int) -> Columns:
-    """A member is fitted four times, and thousands of weak columns only make it slow and complete for fewer rows."""
-    return columns[np.sort(np.argsort(-information[columns], kind="stable")[:most])]
+def _recipe(learner: Learner, view: str, columns: Columns, subset: int | None = None) -> Recipe:
+    """Return the recipe for all rows, or for one of the covering sub-sets."""
+    name = {"named": "all_rows" if subset is None else "member"}.get(learner, learner)
+    name += "" if subset is None else f"_{subset + 1}"
+    name += f"_{view}" if view else ""
+    return Recipe(name, learner, columns, "all" if subset is None else "covering", subset or 0)
 
 
-def _worth(information: float, rows: float) -> float:
-    """More rows help a model much while they are few, and then no longer."""
-    return information * rows / (rows + 100)
+def _probes(data: TrainingData, view: str, columns: Columns) -> list[Recipe]:
+    if data.attempt.dataset.training.estimator:
+        return [_recipe("named", view, columns), _recipe("named", view, columns, 0)]
+    return [_recipe("linear", view, columns, 0), _recipe("boosting", view, columns)]
 
 
-def _cover(observed: Flags, information: Matrix, rows_each: float, random: np.random.Generator) -> list[Columns]:
-    """Add sub-sets one by one, each the one that most raises what the rows' best members are worth.
-
-    Sub-sets that are large in cells share their rows, which leaves the other rows to a poor model or to none.
-    """
-    bits, served, chosen = pack(np.ascontiguousarray(observed.T)), np.zeros(len(observed)), dict[bytes, Columns]()
-    known = observed @ information
-    for _ in range(_SEARCHED_SUBSETS):
-        unserved = np.maximum(known - served, 0) + 1e-9
-        seeds = observed[random.choice(len(observed), 5, p=unserved / unserved.sum())]
-        best_gain, best = 0.0, None
-        for allowed in (observed.any(axis=0), *seeds):
-            jittered = information * random.lognormal(0, 0.5, len(information)) * allowed
-            for columns, complete in _chain(bits, jittered, len(observed)):
-                rows = unpack(complete, len(observed))
-                worth = _worth(information[columns].sum(), rows.sum() * rows_each)
-                gain = np.maximum(worth - served[rows], 0).sum() + 1e-3 * worth * rows.sum()
-                if gain > best_gain and columns.tobytes() not in chosen:
-                    best_gain, best = gain, (columns, rows, worth)
-        if best:
-            columns, rows, worth = best
-            chosen[columns.tobytes()], served[rows] = columns, np.maximum(served[rows], worth)
-    return list(chosen.values())
+def _recipes(data: TrainingData, views: dict[str, Columns]) -> list[tuple[Recipe, float]]:
+    """Return each member's recipe, and its strength before any vote is known."""
+    is_named = bool(data.attempt.dataset.training.estimator)
+    recipes: list[tuple[Recipe, float]] = []
+    for view, columns in views.items():
+        # Where history wins, the members without it are there for the rows that have none.
+        is_main = view != _PLAIN or len(views) == 1
+        recipes += [(recipe, 0.0 if is_main else -1.0) for recipe in _probes(data, view, columns)]
+        if is_named and view == _PLAIN:
+            recipes += [(_recipe("named", view, columns, at), -0.5) for at in range(1, COVERING_SUBSETS["named"])]
+        elif is_main and not is_named:
+            recipes += [(_recipe("forest", view, columns), 0.0), (_recipe("kernel", view, columns, 0), 0.0)]
+    if len(views) == 1 and not is_named:
+        recipes.append((_recipe("random_boosting", _PLAIN, views[_PLAIN]), -0.5))
+        recipes += [(_recipe(learner, _PLAIN, views[_PLAIN], 1), -0.5) for learner in ("linear", "kernel")]
+    for candidate in data.plan.candidates:
+        if candidate.kind == "subset" and not candidate.chosen_by_labels:
+            columns = np.intersect1d(data.encoder.positions(candidate.columns), views[_PLAIN])
+            recipe = Recipe(candidate.name, "named" if is_named else "boosting", columns, "complete")
+            recipes.append((recipe, -0.5 if is_named else -1.5))
+    return recipes
 
 
-def _chain(bits: Bits, information: Matrix, rows: int) -> Iterator[tuple[Columns, Bits]]:
-    """Ever wider sub-sets, each with the column that brings the most information for the rows it costs."""
-    pool = _best(np.flatnonzero(information), information, _WIDEST_SEARCHED)
-    complete, is_in = pack(np.ones(rows, bool)), np.zeros(len(pool), bool)
-    while not is_in.all():
-        cost = count(complete & ~bits[pool]) + 0.02 * count(complete)
-        complete = complete & bits[pool[np.argmax(np.where(is_in, 0, information[pool] / cost))]]
-        if count(complete) < _FEWEST_ROWS:
-            return
-        is_in = count(complete & ~bits[pool]) == 0
-        yield pool[is_in], complete
+def _backup_recipes(data: TrainingData, views: dict[str, Columns], sensor: int) -> list[tuple[Recipe, float]]:
+    """Return members that learn without this sensor. The default linear members can do without any already."""
+    recipes = []
+    for view in dict.fromkeys([next(iter(views)), _PLAIN]):
+        columns = views[view][data.sensor_of[views[view]] != sensor]
+        for recipe in _probes(data, view, columns):
+            if recipe.learner != "linear":
+                name = f"{recipe.name}_without_{data.encoder.names[sensor]}"
+                recipes.append((replace(recipe, name=name), 0.0))
+    return recipes
 
 
-def _center(target: Matrix, classes: int) -> Matrix:
-    """The vote of a model that knows nothing."""
-    if not classes:
-        return target.mean(keepdims=True)
-    return np.log((np.bincount(target.astype(int), minlength=classes) + 0.1) / len(target))
+def _fit_all(fitter: Fitter, recipes: list[tuple[Recipe, float]]) -> list[_Fits]:
+    """Leave out those that cannot be fitted, and those that repeat an earlier one."""
+    fits: list[_Fits] = []
+    for recipe, strength in recipes:
+        with suppress(FitError):
+            served = fitter.fit(recipe, np.ones(len(fitter.data.target), bool))
+            if all(fit.served.estimator is not served.estimator for fit in fits):
+                fits.append(_Fits(recipe, fitter.in_folds(recipe), served, strength))
+    return fits
 
 
-def _tune(start: Blend, gaps: Gaps, lacking: Matrix, votes: Matrix, target: Matrix) -> Blend:
-    """The likeliest blend near the start, so that a few rows move it little."""
+def _without_idle(fits: list[_Fits], weights: Matrix, views: dict[str, Columns]) -> list[_Fits]:
+    """The members on all the plain features stay, as they answer the rows that no other can."""
+    return [
+        fit
+        for fit, weight in zip(fits, weights, strict=True)
+        if weight >= min(_IDLE_WEIGHT, weights.max())
+        or (
+            fit.recipe.columns is views[_PLAIN]
+            and not fit.recipe.subset
+            and fit.recipe.learner in ("boosting", "linear", "named")
+        )
+    ]
 
-    lacking, votes = np.asfortranarray(lacking), np.asfortranarray(votes)  # numpy is slow along short rows
 
-    def moved(step: Matrix) -> Blend:
-        penalty, scale = (start.penalty, start.scale) * np.exp(step[:2])
-        return replace(start, strengths=start.strengths + step[2:], penalty=float(penalty), scale=float(scale))
+def _votes(data: TrainingData, fits: list[_Fits], hidden: Columns | None = None) -> Votes:
+    """Return the out-of-fold votes on all judged rows, or on a sample of them with some columns hidden."""
+    parts = []
+    for fold in range(len(data.folds.learns)):
+        rows = data.fold_rows(fold)
+        weight = np.ones(len(rows))
+        if hidden is not None:
+            rows, weight = _sample(data, rows)
+        predictor = _predictor(data, [fit.folds[fold] for fit in fits])
+        inputs, filled = _inputs(data, predictor, rows, hidden)
+        parts.append(replace(Votes.of(predictor, inputs, filled, data.target[rows], fold), weight=weight))
+    return Votes.stack(parts)
 
-    def loss(step: Matrix) -> float:
-        blend = moved(step)
-        answers = blend.combine(np.einsum("rm,rmc->rc", blend.weights(lacking, gaps), votes))
-        if answers.shape[1] > 1:
-            misfit = -log_softmax(answers, axis=1)[np.arange(len(target)), target.astype(int)].mean()
-        else:
-            misfit = np.log(np.mean((answers[:, 0] - target) ** 2) / (target.var() or 1) + 1e-12) / 2
-        return len(target) * misfit + step @ step / 2
 
-    steps = 2 + len(start.strengths)
-    return moved(minimize(loss, np.zeros(steps), bounds=[(-10, 10)] * steps, options={"maxiter": 25}).x)
+def _sample(data: TrainingData, rows: Rows) -> tuple[Rows, Matrix]:
+    """Return some of these rows, with as many of each class as there are room for, and how many each stands for."""
+    labels = data.target[rows].astype(int) if data.classes else np.zeros(len(rows), int)
+    counts = np.bincount(labels)
+    share = np.minimum(1, _HIDDEN_ROWS / np.count_nonzero(counts) / np.maximum(counts, 1))[labels]
+    is_kept = np.random.default_rng(0).random(len(rows)) < share
+    return rows[is_kept], 1 / share[is_kept]
+
+
+def _blended(
+    data: TrainingData, fits: list[_Fits], usual: int, votes: Votes, cases: list[tuple[list[Columns], Columns]]
+) -> list[Predictor]:
+    """Return the served predictor, and then each fold's. The members after the `usual` ones are backups."""
+    strengths = np.array([fit.strength for fit in fits])
+    is_backup = np.arange(len(fits)) >= usual
+    missing = np.isnan(data.as_judged(data.judged))
+    tunings = []
+    rest = np.ones(len(votes), bool)
+    for absent, hidden in cases:
+        natural = rest & Fallback(absent, first_blend(strengths, data.target, data.classes)).applies(missing)
+        rest &= ~natural
+        imposed = _votes(data, fits, hidden)
+        # Rows that lack a sensor by themselves may differ from the others, so they get up to half of the say.
+        weight = imposed.weight.sum() / (natural.sum() + _FEWEST_TUNED_ROWS)
+        own = replace(votes[natural], weight=np.full(natural.sum(), weight))
+        reads_hidden = np.array([np.isin(fit.recipe.columns, hidden).any() for fit in fits])
+        needs_values = np.array([not fit.served.takes_gaps for fit in fits])
+        start = np.where(reads_hidden & (is_backup | needs_values), ABSENT, np.where(reads_hidden, strengths, 0))
+        tunings.append((start, Votes.stack([imposed, own])))
+    tunings.append((np.where(is_backup, ABSENT, strengths), votes[rest] if rest.sum() >= _FEWEST_TUNED_ROWS else votes))
+
+    predictors = []
+    for fold in [None, *range(len(data.folds.learns))]:
+        learnt = data.target if fold is None else data.target[data.folds.learns[fold]]
+        blends = [
+            tune(first_blend(start, learnt, data.classes), tuning[known_to(data, fold, tuning.fold)])
+            for start, tuning in tunings
+        ]
+        members = [fit.served if fold is None else fit.folds[fold] for fit in fits]
+        fallbacks = [Fallback(absent, blend) for (absent, _), blend in zip(cases, blends, strict=False)]
+        predictors.append(replace(_predictor(data, members, blends[-1]), fallbacks=fallbacks))
+    return predictors
+
+
+def known_to(data: TrainingData, fold: int | None, folds: Rows) -> Flags:
+    """Flag the folds whose results this fold's model may be tuned on. The served model, None, may use all."""
+    if fold is None:
+        return np.ones(len(folds), bool)
+    return folds < fold if data.folds.is_forward else folds != fold

@@ -1,82 +1,146 @@
-"""Making, fitting and asking one scikit-learn estimator."""
+"""Fitting one estimator of each kind."""
 
-import warnings
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.compose import make_column_transformer
-from sklearn.dummy import DummyClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.utils import all_estimators, get_tags
 
-from salvage.errors import InputError, unknown_name
+from salvage.core.tables import Flags
+from salvage.errors import InputError
 from salvage.settings.training import Training
-from salvage.training.boosting import boosting, flattened
 from salvage.training.features import Matrix
-from salvage.training.predictor import predict_matrix
+from salvage.training.linear import Linear
+from salvage.training.named_estimator import NamedEstimator
+from salvage.training.trees import Trees
 
-_ONE_HOT_LEVELS = 32
+Learner = Literal["boosting", "random_boosting", "forest", "linear", "kernel", "named"]
+"""`named` is the class that `training.estimator` names."""
+
+_FOREST_TREES = 40
+_FOREST_ROWS = 3_000
+"""Each tree of a forest learns from at most this many rows, which bounds its time and its size."""
+_FOREST_DEPTH = 24
+_FOREST_PRIOR_SHARE = 0.03
+"""A forest's probabilities are moved this far towards the classes' shares, as its trees call much impossible."""
+_BOOSTED_TREES = 1_000
+"""Boosting grows a tree for each class in each round. With many classes it takes fewer and larger steps."""
 
 
 class FitError(InputError):
     """The estimator refused these rows. It may accept those of another candidate."""
 
 
-@dataclass(frozen=True)
-class Learner:
-    """The estimator that the settings name, ready for any rows and columns of one encoded table."""
+@dataclass
+class Constant:
+    """Always guesses the average. It stands in where the rows hold one class only, or there are none."""
 
-    training: Training
-    classes: int
-    """0 for regression."""
-    is_category: NDArray[np.bool_]
+    stored_as = "constant"
 
-    def fit(self, values: Matrix, target: Matrix, columns: NDArray[np.intp]) -> Any:
-        """`values` holds just these columns of the table."""
-        if not len(values) or not len(columns):
-            raise FitError("it has no rows to learn from" if len(columns) else "it has no columns to learn from")
-        if self.classes and target.min() == target.max():
-            return DummyClassifier().fit(values, target.astype(int))
-        estimator = self.make(len(values))
-        if not get_tags(estimator).input_tags.allow_nan:  # all but trees, which need neither scaling nor one-hot codes
-            one_hot = OneHotEncoder(handle_unknown="ignore", max_categories=_ONE_HOT_LEVELS, sparse_output=False)
-            categories = np.flatnonzero(self.is_category[columns]).tolist()
-            estimator = make_pipeline(
-                make_column_transformer((one_hot, categories), remainder=StandardScaler()), estimator
-            )
-        try:
-            with warnings.catch_warnings(action="ignore"):  # the held-out rows show what a doubtful fit is worth
-                estimator.fit(values, target.astype(int) if self.classes else target)
-                if self.training.estimator:
-                    predict_matrix(estimator, values[:1], self.classes)  # neighbour methods miss rows only now
-        except (ValueError, TypeError) as error:
-            raise FitError(f"{self.name} refused it: {' '.join(str(error).split())}") from None
-        return estimator if self.training.estimator else flattened(estimator, values, self.classes)
+    classes_: NDArray[np.intp]
+    answer: Matrix
 
-    @property
-    def name(self) -> str:
-        return type(self.make(1)).__name__
+    @classmethod
+    def fit(cls, target: Matrix, is_classifier: bool) -> "Constant":
+        if not is_classifier:
+            return cls(np.empty(0, np.intp), target.mean(keepdims=True))
+        classes, counts = np.unique(target.astype(np.intp), return_counts=True)
+        return cls(classes, counts / len(target))
 
-    def make(self, rows: int) -> Any:
-        if not self.training.estimator:
-            return boosting(rows, self.classes > 0)
-        # The name is looked up among scikit-learn's own classes, and never imported.
-        kind, name = "classifier" if self.classes else "regressor", self.training.estimator.rpartition(".")[2]
-        known = _classes(kind)
-        if name not in known:
-            raise InputError(f"training.estimator: {unknown_name(f'scikit-learn {kind}', name, known)}")
-        try:
-            estimator = known[name](**self.training.parameters)
-        except TypeError as error:
-            raise InputError(f"training.parameters: {error}") from None
-        is_unseeded = estimator.get_params(deep=False).get("random_state", 0) is None
-        return estimator.set_params(random_state=0) if is_unseeded else estimator
+    def predict(self, values: Matrix) -> Matrix:
+        return np.tile(self.answer, (len(values), 1))
+
+    def predict_proba(self, values: Matrix) -> Matrix:
+        return self.predict(values)
 
 
-@cache
-def _classes(kind: str) -> dict[str, type]:
-    return dict(all_estimators(kind))
+def fit_estimator(
+    learner: Learner, values: Matrix, target: Matrix, *, is_category: Flags, is_classifier: bool, settings: Training
+) -> Any:
+    """Return a fitted estimator that can be stored. Classes are numbered from 0, and some may be absent."""
+    if target.min() == target.max():
+        return Constant.fit(target, is_classifier)
+    if learner == "named":
+        return _named(values, target, is_category, is_classifier, settings)
+    if learner == "forest":
+        return _forest(values, target, is_classifier)
+    if learner in ("linear", "kernel"):
+        return Linear.fit(values, target, is_category, is_classifier=is_classifier, is_curved=learner == "kernel")
+    return _boosting(values, target, is_classifier, is_random=learner == "random_boosting")
+
+
+def accepts_gaps(estimator: Any) -> bool:
+    return not isinstance(estimator, NamedEstimator) or estimator.scaler is None
+
+
+def _named(values: Matrix, target: Matrix, is_category: Flags, is_classifier: bool, settings: Training) -> Any:
+    name = str(settings.estimator)
+    try:
+        estimator = NamedEstimator.fit(
+            name, settings.parameters, values, target, is_classifier=is_classifier, is_category=is_category
+        )
+    except (ValueError, TypeError) as error:
+        raise FitError(f"{name} refused it: {' '.join(str(error).split())}") from None
+    if not accepts_gaps(estimator) and np.isnan(values).any():
+        raise FitError(f"{name} takes no gaps")
+    return estimator
+
+
+def _boosting(values: Matrix, target: Matrix, is_classifier: bool, is_random: bool) -> Trees:
+    """Small trees for a small table, and larger ones as the rows allow. Random thresholds give a smoother fit."""
+    import lightgbm
+
+    rows = len(target)
+    classes = np.empty(0, np.intp)
+    objective: dict[str, Any] = {"objective": "l2"}
+    if is_classifier:
+        classes = np.unique(target).astype(np.intp)
+        target = np.searchsorted(classes, target).astype(float)
+        objective = (
+            {"objective": "multiclass", "num_class": len(classes)} if len(classes) > 2 else {"objective": "binary"}
+        )
+    # LightGBM keeps labels in float32, which loses the variation of a quantity that lies far from zero.
+    center = 0.0 if is_classifier else target.mean()
+    rounds = int(np.clip(_BOOSTED_TREES // max(1, len(classes)), 30, 150 if is_random else 100))
+    parameters = objective | {
+        "learning_rate": (12 if is_random else 7) / rounds,
+        "num_leaves": int(np.clip(rows // 150, 12 if is_random else 6, 31)),
+        "max_depth": 10,
+        "min_data_in_leaf": int(np.clip(rows // 40, 2, 20)) // (2 if is_random else 1),
+        "feature_fraction": 0.4 if values.shape[1] > 8 else 0.8,
+        "bagging_fraction": 0.8 if rows > 50 else 1,
+        "bagging_freq": 1,
+        "lambda_l2": 3 if is_random else 1,
+        "extra_trees": is_random,
+        "max_bin": 63 if rows < 20_000 else 255,
+        "min_data_in_bin": 1,
+        "feature_pre_filter": False,
+        "bin_construct_sample_cnt": 20_000,
+        "force_col_wise": True,  # or it times both ways, and the result may differ between runs
+        "num_threads": 1,
+        "verbose": -1,
+    }
+    booster = lightgbm.train(parameters, lightgbm.Dataset(values, target - center), rounds, keep_training_booster=True)
+    trees = Trees.of_booster(booster, classes)
+    trees.baseline += center
+    return trees
+
+
+def _forest(values: Matrix, target: Matrix, is_classifier: bool) -> Trees:
+    from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+
+    is_long = len(target) > _FOREST_ROWS
+    forest = (ExtraTreesClassifier if is_classifier else ExtraTreesRegressor)(
+        _FOREST_TREES,
+        max_depth=_FOREST_DEPTH,
+        min_samples_leaf=int(np.clip(len(target) // 1000, 1 + is_classifier, 3)),
+        max_features=int(np.clip(0.4 * values.shape[1], min(3, values.shape[1]), 40)),
+        bootstrap=is_long,
+        max_samples=_FOREST_ROWS if is_long else None,
+        random_state=0,
+    )
+    guess = Constant.fit(target, is_classifier)
+    if is_classifier:
+        forest.fit(values, target.astype(int))
+        return Trees.of_forest(forest, guess.classes_, _FOREST_PRIOR_SHARE * guess.answer, 1 - _FOREST_PRIOR_SHARE)
+    return Trees.of_forest(forest.fit(values, target - guess.answer), guess.classes_, guess.answer, 1.0)

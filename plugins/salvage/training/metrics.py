@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +12,19 @@ from sklearn import metrics
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
+from salvage.core.tables import Flags
 from salvage.errors import InputError, unknown_name
-from salvage.store.training_records import Estimate
+from salvage.store.training_records import Estimate, ModelCard
 from salvage.training.features import Matrix
 
 FEWEST_ROWS = 20
 FEWEST_CLASS_ROWS = 5
+_AUCS = ("roc_auc", "roc_auc_ovr")
 # Told the classes, these also work on rows that lack one.
 _LOSSES = {"neg_log_loss": metrics.log_loss, "neg_brier_score": metrics.brier_score_loss}
 # How far the predicted class leans to the rare ones: 0 is best for accuracy, and 1 for the mean recall.
 _LEAN = {"accuracy": 0.0, "balanced_accuracy": 1.0, "recall_macro": 1.0}
+_USUAL_LEAN = 0.5
 
 
 @dataclass
@@ -31,34 +34,61 @@ class Metric:
     name: str
     shares: Matrix
     """Of each class among the training rows. Empty for regression."""
+    positive: int | None = None
+    """The position of the class that raises an alarm."""
+    threshold: float | None = None
+    """The probability from which that class is predicted."""
+
+    @classmethod
+    def of_card(cls, card: ModelCard) -> Self:
+        """Return a model's metric without opening the model. Format 1 did not record the classes' shares."""
+        classes = card.plan.classes
+        shares = np.array(card.plan.class_shares or [1 / len(classes) for _ in classes])
+        alarms = card.leaderboard.alarms
+        if alarms is None:
+            return cls(card.plan.metric, shares, 1 if len(classes) == 2 else None)
+        return cls(card.plan.metric, shares, classes.index(alarms.positive), alarms.threshold)
 
     def check(self) -> None:
-        if self.name not in (known := metrics.get_scorer_names()):
+        known = metrics.get_scorer_names()
+        if self.name not in known:
             raise InputError(f"training.metric: {unknown_name('scikit-learn scorer', self.name, known)}")
         target = np.arange(len(self.shares), dtype=float).repeat(2) if len(self.shares) else np.array([0.5, 1.5, 2.5])
         if np.isnan(self(target, self.perfect(target))):
             kind = f"{len(self.shares)} classes" if len(self.shares) else "regression"
             raise InputError(f"training.metric: {self.name} does not suit {kind}; name another, or leave it out")
 
+    @property
+    def leaning(self) -> Matrix:
+        """Probabilities are divided by these, since the likeliest class would hardly ever be a rare one."""
+        return np.where(self.shares, self.shares, 1) ** _LEAN.get(self.name, _USUAL_LEAN)
+
     def perfect(self, target: Matrix) -> Matrix:
         return np.eye(len(self.shares))[target.astype(int)] if len(self.shares) else target[:, None]
 
     def predict(self, answers: Matrix) -> Matrix:
-        """The quantity, or the class: the likeliest alone would hardly ever be a rare one."""
+        """Return the quantity, or the position of the class."""
         if not len(self.shares):
             return answers[:, 0]
-        return (answers / np.where(self.shares, self.shares, 1) ** _LEAN.get(self.name, 0.5)).argmax(axis=1)
+        leaned = answers / self.leaning
+        if self.positive is not None and self.threshold is not None:
+            leaned[:, self.positive] = np.where(answers[:, self.positive] >= self.threshold, np.inf, -np.inf)
+        return leaned.argmax(axis=1)
 
     def error(self, target: Matrix, answers: Matrix) -> float:
-        """The RMSE, or the Brier score from 0 to 1. Unlike most metrics, these exist for any rows."""
+        """Return the RMSE, or the Brier score from 0 to 1. Unlike most metrics, these exist for any rows."""
         squared = ((answers - self.perfect(target)) ** 2).sum(axis=1).mean()
         return float(squared / 2 if len(self.shares) else np.sqrt(squared))
 
     def __call__(self, target: Matrix, answers: Matrix) -> float:
-        """NaN where it is not defined for these rows."""
+        """Return the score, or NaN where it is not defined for these rows."""
         classes = len(self.shares)
-        if classes and self.name in ("roc_auc", "roc_auc_ovr"):
+        if classes and self.name in _AUCS:
             return _mean_auc(target, answers)
+        if not classes and self.name == "r2":
+            return 1 - self.error(target, answers) ** 2 / target.var() if target.var() else np.nan
+        if classes == 2 and self.positive == 0:  # scikit-learn takes the second class to be the positive one
+            return replace(self, shares=self.shares[::-1], positive=1)(1 - target, answers[:, ::-1])
         scorer = metrics.get_scorer(self.name)
         if classes and self.name in _LOSSES:
             options = {"response_method": "predict_proba", "greater_is_better": False, "labels": range(classes)}
@@ -70,11 +100,18 @@ class Metric:
             return np.nan
 
 
+def default_metric(classes: int) -> str:
+    if not classes:
+        return "r2"
+    return "roc_auc" if classes == 2 else "roc_auc_ovr"
+
+
 class _Answered(BaseEstimator):
     """Lets a scorer, which wants an estimator, read answers that are known already."""
 
     def __init__(self, metric: Metric) -> None:
-        self.metric, self.classes_ = metric, np.arange(len(metric.shares))
+        self.metric = metric
+        self.classes_ = np.arange(len(metric.shares))
 
     def __sklearn_tags__(self) -> Tags:
         return replace(super().__sklearn_tags__(), estimator_type="classifier" if len(self.classes_) else "regressor")
@@ -94,9 +131,10 @@ def _mean_auc(target: Matrix, answers: Matrix) -> float:
     return float(np.mean([_auc(answers[:, label], target == label) for label in present]))
 
 
-def _auc(scores: Matrix, is_positive: NDArray[np.bool_]) -> float:
-    """The share of the pairs that are in the right order. A tie counts half."""
-    positive, negative = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
+def _auc(scores: Matrix, is_positive: Flags) -> float:
+    """Return the share of the pairs that are in the right order. A tie counts half."""
+    positive = np.sort(scores[is_positive])
+    negative = np.sort(scores[~is_positive])
     below = np.searchsorted(negative, positive, "left") + np.searchsorted(negative, positive, "right")
     return float(below.mean() / (2 * len(negative)))
 
@@ -111,7 +149,9 @@ class Trial:
     metric: Metric
     target: Matrix
     blocks: NDArray[Any]
-    rows: NDArray[np.bool_]
+    rows: Flags
+    folds: NDArray[Any] | None = None
+    """AUC and r² compare rows only within a fold. Otherwise a model would gain by what its fold had learnt."""
 
     @cached_property
     def is_enough(self) -> bool:
@@ -119,13 +159,18 @@ class Trial:
         has_classes = not len(self.metric.shares) or (np.bincount(target.astype(int)) >= FEWEST_CLASS_ROWS).sum() > 1
         return len(target) >= FEWEST_ROWS and len(np.unique(self.blocks[self.rows])) > 2 and bool(has_classes)
 
-    def replicates(self, answers: Matrix) -> Matrix:
-        """The score on all the rows, then without each block. Subtract two models' to compare them."""
+    @cached_property
+    def samples(self) -> list[Flags]:
+        """All the rows, and then the rows without each block."""
         left_out = np.unique(self.blocks[self.rows & self.is_enough])
-        samples = [self.rows, *(self.rows & (self.blocks != block) for block in left_out)]
-        return np.array([self.metric(self.target[rows], answers[rows]) if rows.any() else np.nan for rows in samples])
+        return [self.rows, *(self.rows & (self.blocks != block) for block in left_out)]
+
+    def replicates(self, answers: Matrix) -> Matrix:
+        """Return the score on each of `samples`. Subtract two models' to compare them."""
+        return np.array([self._score(answers, rows) if rows.any() else np.nan for rows in self.samples])
 
     def score(self, replicates: Matrix) -> Estimate:
+        """Return the estimate, with an interval that stays within what the metric can be."""
         found = estimate(replicates)
         if found.low is not None and self.metric.name.startswith("roc_auc"):
             found.low = max(found.low, 0.0)
@@ -134,9 +179,31 @@ class Trial:
             found.high = float(np.fmin(found.high, self.metric(target, self.metric.perfect(target))))
         return found
 
+    def _score(self, answers: Matrix, rows: Flags) -> float:
+        target = self.target[rows]
+        answers = answers[rows]
+        if self.folds is None or self.metric.name not in ("r2", *_AUCS):
+            return self.metric(target, answers)
+        folds = self.folds[rows]
+        sizes = np.bincount(folds)
+        if self.metric.name == "r2":
+            means = (np.bincount(folds, target) / np.maximum(sizes, 1))[folds]
+            return self.metric(target - means, answers - means[:, None])
+        # A fold's AUC is as sure as the fold has rows outside its commonest class.
+        scores = []
+        weights = []
+        for fold in np.flatnonzero(sizes):
+            others = sizes[fold] - np.bincount(target[folds == fold].astype(int)).max()
+            if others:
+                scores.append(self.metric(target[folds == fold], answers[folds == fold]))
+                weights.append(others)
+        return float(np.average(scores, weights=weights)) if scores else np.nan
+
 
 def estimate(replicates: Matrix) -> Estimate:
-    value, others = replicates[0], replicates[1:]
+    """Return the first replicate, with the 95% interval that the others give."""
+    value = replicates[0]
+    others = replicates[1:]
     if not len(others) or not np.isfinite(replicates).all():
         return Estimate(value=value if np.isfinite(value) else None)
     margin = stdtrit(len(others) - 1, 0.975) * np.sqrt((len(others) - 1) * others.var())

@@ -1,5 +1,6 @@
 """Storing and opening what training fits."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from salvage.core.storage import Location
@@ -7,40 +8,40 @@ from salvage.impute import Imputer
 from salvage.store import formats
 from salvage.store.publishing import require_intact
 from salvage.store.training_records import ModelCard
-from salvage.training.boosting import Trees
+from salvage.training import estimator_files
+from salvage.training.correction import Correction
 from salvage.training.features import Encoder
+from salvage.training.learners import Constant
+from salvage.training.linear import Kernel, Linear
 from salvage.training.metrics import Metric
 from salvage.training.model import FittedModel
-from salvage.training.predictor import Blend, Member, Predictor
+from salvage.training.named_estimator import NamedEstimator, Scaler
+from salvage.training.predictor import Blend, Fallback, Member, Predictor
+from salvage.training.series import Clock
+from salvage.training.trailing import Derived
+from salvage.training.trees import Trees
 
-STORED_CLASSES = (Blend, Encoder, FittedModel, Imputer, Member, Metric, Predictor, Trees)
+STORED_CLASSES = (
+    *(FittedModel, Encoder, Imputer, Metric, Clock, Derived, Correction),
+    *(Predictor, Blend, Fallback, Member),
+    *(Trees, Linear, Kernel, Scaler, Constant, NamedEstimator),
+)
 
 
 def dump(fitted: Any) -> bytes:
-    return formats.dump(fitted, _dump_estimator)
+    return formats.dump(fitted, estimator_files.dump)
 
 
-def load(file: Location) -> Any:
+def load(file: Location, also: Sequence[type] = ()) -> Any:
+    """Open a model or an imputer of any format. The file may hold the classes in `also` too."""
     if file.name.endswith(".skops"):
         from salvage.training import format1
 
         return format1.load(file)
-    return formats.load(file, STORED_CLASSES, _load_estimator)
+    return formats.load(file, (*STORED_CLASSES, *also), estimator_files.load)
 
 
 def open_fitted(root: Location, card: ModelCard) -> FittedModel:
     """Open a card's model, after checking it against its checksum."""
     require_intact(root, [card.file])
     return load(root / card.file.path)
-
-
-def _dump_estimator(estimator: Any) -> bytes:
-    from salvage.training import skops_files  # it takes a second to import, and the default learners do not need it
-
-    return skops_files.dump(estimator)
-
-
-def _load_estimator(content: bytes) -> Any:
-    from salvage.training import skops_files
-
-    return skops_files.load(content)

@@ -1,37 +1,57 @@
-"""Which rows are held out from everything that is fitted."""
+"""Which rows prepare holds out from all that reads labels, and which column tells their order in time."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from salvage.core.keys import hashes, mix
-from salvage.core.tables import Column, observed_flags
+from salvage.core.keys import Keys, hashes, key_text, mix
+from salvage.core.parts import IngestedTable
+from salvage.core.tables import Column, Flags, numbers, observed_flags
 from salvage.core.target import Task
-from salvage.core.time import timeline
+from salvage.core.time import in_microseconds
 from salvage.dataset import Dataset
 
 LATEST_PERIOD = "the latest period"
 MAX_HELD_OUT = 100_000
-"""More labelled rows than this would sharpen no comparison, and training would miss them."""
+"""More labelled rows than this would sharpen no comparison."""
+_IN_ORDER = 0.95
+"""The share of steps that go one way in a sorted column. Files of several machines go back once each."""
 
 
-def hold_out(roles: pa.Table, dataset: Dataset, task: Task) -> tuple[NDArray[np.bool_], str]:
+def validation_time(table: IngestedTable, time: list[str]) -> list[str]:
+    """Return the time role or, without one, a column of timestamps that the rows are sorted by."""
+    if time:
+        return time
+    for field in table.schema:
+        if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type):
+            times = numbers(in_microseconds(table.read([field.name])[0]))
+            times = times[~np.isnan(times)]
+            steps = np.sign(np.diff(times))
+            one_way = max((steps > 0).sum(), (steps < 0).sum())
+            if len(times) > table.rows / 2 and one_way >= max(2, _IN_ORDER * np.count_nonzero(steps)):
+                return [field.name]
+    return []
+
+
+def hold_out(roles: pa.Table, dataset: Dataset, task: Task, time: Column | None) -> tuple[Flags, str]:
     """Flag the held-out rows, and say how they were chosen. Unlabelled rows of a held-out period or group go too."""
     target = roles[dataset.target]
     labelled = observed_flags(target)
     share = min(dataset.training.held_out, MAX_HELD_OUT / max(1, labelled.sum()))
-    if dataset.time and (latest := _latest_period(timeline(roles, dataset.time), labelled, share)) is not None:
+    latest = None if time is None else _latest_period(time, labelled, share)
+    if latest is not None:
         return latest, LATEST_PERIOD
     strata = _strata(target, labelled, task)
-    if (flags := _draw(unit_keys(roles, dataset), strata, labelled, share)).any():
+    flags = _draw(_unit_keys(roles, dataset), strata, labelled, share)
+    if flags.any():
         return flags, "a stratified split" + (f" by {dataset.group}" if dataset.group else "")
     # There is one group only.
     return _draw(mix(np.arange(len(roles), dtype=np.uint64)), strata, labelled, share), "a stratified split"
 
 
-def _latest_period(time: Column, labelled: NDArray[np.bool_], share: float) -> NDArray[np.bool_] | None:
-    """None where the times cannot divide the labelled rows."""
+def _latest_period(time: Column, labelled: Flags, share: float) -> Flags | None:
+    """Return None where the times cannot divide the labelled rows."""
     times = time.filter(labelled).drop_null()
     if len(times) < max(2, labelled.sum() / 2):
         return None
@@ -45,29 +65,29 @@ def _latest_period(time: Column, labelled: NDArray[np.bool_], share: float) -> N
     return None
 
 
-def unit_keys(roles: pa.Table, dataset: Dataset) -> NDArray[np.uint64]:
-    """A pseudo-random number for each row, shared by the rows of a group or id, and the same in every run."""
+def _unit_keys(roles: pa.Table, dataset: Dataset) -> Keys:
+    """Return a pseudo-random number for each row, shared by the rows of a group or id, and the same in every run."""
     keys = mix(np.arange(len(roles), dtype=np.uint64))
     for name in filter(None, [dataset.id, dataset.group]):
-        keys = np.where(observed_flags(roles[name]), hashes(roles[name]), keys)
+        keys = np.where(observed_flags(roles[name]), hashes(key_text(roles[name])), keys)
     return keys
 
 
-def _strata(target: Column, labelled: NDArray[np.bool_], task: Task) -> NDArray[np.intp]:
-    """Of each labelled row: its quartile, or its class, numbered from the rarest."""
+def _strata(target: Column, labelled: Flags, task: Task) -> NDArray[np.intp]:
+    """Return each labelled row's quartile, or its class, numbered from the rarest."""
     values = target.filter(labelled)
     if task == "regression":
-        numbers = values.cast(pa.float64(), safe=False).to_numpy()
-        return np.searchsorted(np.quantile(numbers, [0.25, 0.5, 0.75]) if len(numbers) else [], numbers)
+        quantities = numbers(values)
+        return np.searchsorted(np.quantile(quantities, [0.25, 0.5, 0.75]) if len(quantities) else [], quantities)
     classes = pc.index_in(values, pc.unique(values)).to_numpy()
     return np.argsort(np.argsort(np.bincount(classes), kind="stable"))[classes]
 
 
-def _draw(
-    keys: NDArray[np.uint64], strata: NDArray[np.intp], labelled: NDArray[np.bool_], share: float
-) -> NDArray[np.bool_]:
+def _draw(keys: Keys, strata: NDArray[np.intp], labelled: Flags, share: float) -> Flags:
     """Take the units with the lowest keys of each stratum, so that new rows move few old ones to the other side."""
-    labelled_keys, placed, held = keys[labelled], np.empty(0, np.uint64), [np.empty(0, np.uint64)]
+    labelled_keys = keys[labelled]
+    placed = np.empty(0, np.uint64)
+    held = [np.empty(0, np.uint64)]
     for stratum in range(strata.max(initial=-1) + 1):
         units = np.sort(labelled_keys[strata == stratum])
         units = units[np.r_[True, units[1:] != units[:-1]][: len(units)]]
