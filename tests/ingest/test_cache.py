@@ -10,6 +10,7 @@ import pytest
 
 from salvage.core.parts import IngestedTable
 from salvage.ingest import ingest, parse_files, prune_parts, unparsed
+from salvage.ingest.cache import parsing
 from tests.ingest.plant import hours
 
 SETTINGS = {"time": "time", "overlap": "replace", "range": [0, 20]}
@@ -30,11 +31,9 @@ def elsewhere(plant, name):
 def test_a_new_day_is_the_only_file_parsed(plant):
     export_days(plant, 1, 2, 3)
     plant.ingest(**SETTINGS)
-    first = plant.found.table.parts[0]
     export_days(plant, 4)
     plant.ingest(**SETTINGS)
     assert plant.parsed == ["4.csv"]
-    assert plant.found.table.parts[0] == first
     assert elsewhere(plant, "other").table.fingerprint == plant.found.table.fingerprint
 
 
@@ -46,16 +45,18 @@ def test_only_reading_options_make_files_be_parsed_again(plant):
     assert plant.ingest(time="time", missing=["0.01"])["a"][0] is None
 
 
-@pytest.mark.parametrize("pattern", ["*.parquet", "*.json"])
+@pytest.mark.parametrize("pattern", ["*.parquet", "*.entry"])
 @pytest.mark.parametrize("harm", [lambda content: None, lambda content: content[:9], lambda content: content[::-1]])
-def test_a_lost_or_damaged_cache_is_made_again(plant, pattern, harm):
+@pytest.mark.parametrize("held_bytes", [0, parsing.HELD_BYTES])
+def test_a_lost_or_damaged_cache_is_made_again(plant, monkeypatch, pattern, harm, held_bytes):
+    monkeypatch.setattr(parsing, "HELD_BYTES", held_bytes)
     export_days(plant, 1, 2)
     expected = plant.ingest(**SETTINGS)
     for file in list(plant.out.rglob(pattern)):
         content = harm(file.read_bytes())
         file.unlink() if content is None else file.write_bytes(content)
     assert plant.ingest(**SETTINGS) == expected
-    assert plant.parsed == ["1.csv", "2.csv"]
+    assert plant.parsed == ([] if held_bytes and pattern == "*.parquet" else ["1.csv", "2.csv"])
 
 
 def test_a_file_that_changes_during_a_run_is_not_taken(plant):
@@ -126,7 +127,7 @@ def test_pruning_spares_what_is_kept_and_what_the_next_run_needs(plant):
     kept = {part.path for part in plant.found.table.parts}
     (plant.drop / "4.csv").unlink()
     expected = plant.ingest(**SETTINGS, window="2d")
-    orphan = plant.out / (plant.found.table.parts[0].path + "x.parquet")
+    orphan = plant.out / f"parts/{'0' * 32}-{'0' * 12}.parquet"
     orphan.write_bytes(b"PAR1")
     assert prune_parts(plant.root, kept, datetime.now(UTC) - timedelta(hours=1)) == []
     assert prune_parts(plant.root, kept, datetime.now(UTC) + timedelta(hours=1))
@@ -138,10 +139,31 @@ def test_pruning_spares_what_is_kept_and_what_the_next_run_needs(plant):
     assert set(plant.out.rglob("*")) == files
 
 
+def test_pruning_removes_only_what_salvage_wrote(plant):
+    export_days(plant, 1)
+    plant.ingest(**SETTINGS)
+    foreign = [plant.out / "parts" / name for name in ("notes.txt", "mine.parquet", "used/mine.json", "old/a.parquet")]
+    for file in foreign:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("mine")
+    prune_parts(plant.root, set(), datetime.now(UTC) + timedelta(hours=1))
+    assert all(file.exists() for file in foreign)
+
+
+def test_pruning_removes_nothing_while_it_cannot_tell_what_is_in_use(plant):
+    export_days(plant, 1)
+    plant.ingest(**SETTINGS)
+    [in_use] = plant.out.glob("parts/used/*.json")
+    in_use.write_text("{")
+    files = set(plant.out.rglob("*"))
+    assert prune_parts(plant.root, set(), datetime.now(UTC) + timedelta(hours=1)) == []
+    assert set(plant.out.rglob("*")) == files
+
+
 def test_scoring_parses_again_only_the_files_whose_categories_look_like_numbers(plant):
-    plant.export("1.csv", recipe=["1.1", "A"], a=[1, 2], y=[0, 1])
+    plant.export("1.csv", recipe=[None, None], a=[1, 2], y=[0, 1])
     plant.export("2.csv", recipe=["1.10", "2"], a=[3, 4], y=[0, 1])
     plant.ingest(target="y")
     found = ingest(plant.source(), plant.root, plant.connections, text=["recipe", "absent"])
     assert [file.cached for file in found.files] == [True, False]
-    assert IngestedTable(plant.root, found.table).read()["recipe"].to_pylist() == ["1.1", "A", "1.10", "2"]
+    assert IngestedTable(plant.root, found.table).read()["recipe"].to_pylist() == [None, None, "1.10", "2"]

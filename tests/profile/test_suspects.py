@@ -118,7 +118,11 @@ def test_what_rests_by_nature_or_alone_is_no_joint_flatline(column):
 
 
 def test_the_marker_of_air_quality(shared, tmp_path):
-    parse(*map(Connections().locate, [shared / "data/files/air_quality.csv", tmp_path / "part.parquet"]), Reading())
+    names = (shared / "data/files/air_quality.csv").read_text().partition("\n")[0].split(";")
+    parse(
+        *map(Connections().locate, [shared / "data/files/air_quality.csv", tmp_path / "part.parquet"]),
+        Reading.parse({"columns": {name: {"keep": -200} for name in names}}),
+    )
     found = suspects_of(pq.read_table(tmp_path / "part.parquet"))
     assert [(each.line, len(each.columns)) for each in found.sentinels] == [("missing: [-200]", 13)]
     assert found.flatlines == []

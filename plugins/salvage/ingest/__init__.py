@@ -2,7 +2,7 @@
 
 from salvage.ingest.assemble import ingest
 from salvage.ingest.cache.parsing import parse_files, unparsed
-from salvage.ingest.cache.parts import prune_parts
+from salvage.ingest.cache.pruning import prune_parts
 from salvage.ingest.discover.fingerprints import look
 from salvage.ingest.results import Ingested, Look
 

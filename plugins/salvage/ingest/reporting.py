@@ -4,9 +4,8 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from salvage.core.grammar import parse_numbers
 from salvage.ingest.cache.parsing import Parsed
-from salvage.ingest.cache.schema import changes, sensor_columns, text_columns
+from salvage.ingest.cache.schema import changes
 from salvage.ingest.results import Counts, Findings, IngestedFile, JoinMatch, Words, add_counts
 from salvage.ingest.transform.table import CachedTable
 from salvage.settings.source import Join, Labels
@@ -28,12 +27,6 @@ def add_files(files: Sequence[Parsed], table: CachedTable, findings: Findings) -
     for part in {part.file.path: part for part in table.parts}.values():
         add_counts(findings.markers, {k: v for k, v in part.markers.items() if not layout or k == layout.value})
         add_counts(words, {} if layout else part.words)
-    mixed = set() if layout else text_columns(table.parts) & sensor_columns(table.parts)
-    for part in table.parts if mixed else ():
-        # A file in which a sensor shows nothing but a word cannot know that this is no category.
-        for name in sorted((mixed & text_columns([part])).difference(part.words)):
-            cells = table.open(part, [name]).read()[0].drop_null()
-            add_counts(words, {name: Counter(cells.filter(parse_numbers(cells).is_null()).to_pylist())})
     add_words(words, findings)
     findings.pivoted = layout is not None
     findings.schema_changes = changes([file.name for file in files], table.parts, table.schema)

@@ -50,6 +50,8 @@ class Reading(Roles):
     """Words and numbers that stand for a missing cell in any column, beside the default markers."""
     columns: dict[str, ColumnRules] = Field(default={})
     """The settings of single columns, by name."""
+    empty: float | None = None
+    """The value that an empty cell stands for in every column of numbers that has no role and no `empty` of its own."""
     delimiter: str | None = Field(default=None, pattern=r"^[\t !#-~]$")
     """The character between the cells of delimited text."""
     encoding: str | None = None

@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from salvage.core.storage import Connections
+from salvage.errors import InputError
 from salvage.ingest.read import FileReading, delimited, json_lines, parquet, parse
 from salvage.settings.reading import Reading
 
@@ -34,6 +35,8 @@ def read(tmp_path):
         else:
             file = content
         reading = parse(locate(file), locate(part), Reading.parse(options))
+        for doubt in reading.doubts.values():  # in a feed, other files could settle it
+            raise InputError(f"{file}: {doubt}")
         with pq.ParquetFile(part) as written:
             table = written.read()
         assert (reading.rows, reading.columns) == (len(table), table.column_names)
@@ -45,7 +48,7 @@ def read(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a file of some kilobytes take the ways of one of gigabytes."""
-    for name, value in {"HEAD_BYTES": 2048, "BLOCK_BYTES": 4096, "LARGE_BYTES": 0}.items():
+    for name, value in {"HEAD_BYTES": 2048, "BLOCK_BYTES": 4096}.items():
         monkeypatch.setattr(delimited, name, value)
     monkeypatch.setattr(json_lines, "BLOCK_BYTES", 2048)
     monkeypatch.setattr(parquet, "BLOCK_CELLS", 1)

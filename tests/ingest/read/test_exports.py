@@ -10,10 +10,10 @@ from salvage.errors import InputError
 
 # The options, the shape, the missing cells, and the first cell of the first column.
 EXPORTS = [
-    ("covid_einstein.xlsx", {}, (5644, 111), 551_682, "44477f75e8169d2"),
+    ("covid_einstein.xlsx", {}, (5644, 111), 551_683, "44477f75e8169d2"),
     ("secom.csv.zip", {}, (1567, 592), 41_951, datetime(2008, 7, 19, 11, 55)),
-    ("air_quality.csv", {"missing": -200}, (9357, 15), 16_701, date(2004, 3, 10)),
-    ("air_quality.xlsx", {"missing": -200}, (9357, 15), 16_701, date(2004, 3, 10)),
+    ("air_quality.csv", {}, (9357, 15), 16_701, date(2004, 3, 10)),
+    ("air_quality.xlsx", {}, (9357, 15), 16_701, date(2004, 3, 10)),
     ("kamyr_digester.csv", {}, (301, 23), 352, "31-00:00"),
     ("ames.csv", {}, (1460, 81), 6965, 1),
     ("water_treatment.data", {}, (527, 39), 591, "D-1/3/90"),
@@ -38,7 +38,7 @@ def test_reading(read, shared, name, options, shape, missing, first):
 
 @pytest.mark.parametrize("name", ["wastewater_historian.txt", "secom.csv.zip", "air_quality.csv", "kamyr_digester.csv"])
 def test_values_equal_those_of_the_typed_table(read, shared, name):
-    table = read(shared / "data/files" / name, missing=-200 if "air" in name else []).table
+    table = read(shared / "data/files" / name).table
     expected = pq.read_table(shared / "data/tables" / f"{name.split('.')[0]}.parquet")
     assert table.column_names == [name.strip() for name in expected.column_names]
     for ours, theirs in zip(table.columns, expected.columns, strict=True):
@@ -66,5 +66,5 @@ def test_wincc_dates_are_settled_by_their_day_count(read, shared, name, rows, fi
     assert (len(table), table["TimeString"][0].as_py()) == (rows, first)
 
 
-def test_words_among_numbers_are_reported(read, shared):
-    assert read(shared / "data/files/covid_einstein.xlsx").reading.words["Urine - pH"] == {"Não Realizado": 1}
+def test_a_stray_word_among_numbers_is_counted(read, shared):
+    assert read(shared / "data/files/covid_einstein.xlsx").reading.markers["Urine - pH"] == {"Não Realizado": 1}

@@ -99,7 +99,7 @@ def test_a_packed_file_cut_anywhere_is_refused(read, kind):
         'a,b\n1,"open',
         "a,b\n" + "1,2.25\n" * 30 + "1,2.2",
         "tag,x\nTT1,1\nTT",
-        TEXT + "\0" * 9,
+        TEXT[:-4] + "\0" * 9 + TEXT[-4:],
         FILES["jsonl"][:-5],
         FILES["utf-16"][:-1],
     ],
@@ -138,16 +138,12 @@ def test_a_few_accents_and_units(read, name, encoding):
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [
-        ("Температура", "cp1251"),
-        ("温度", "gb18030"),
-        *((name, "cp1250") for name in ("Przepływ", "Průtok °C", "Hőfok")),
-    ],
+    [("Температура", "cp1251"), ("温度,压力,流量", "gb18030"), ("温度,圧力,流量", "cp932"), ("T [°F],U °F", "cp1252")],
 )
-def test_another_code_page_must_be_named(read, name, encoding):
-    with pytest.raises(InputError, match=f"looks like {encoding}; set encoding"):
-        read((f"{name},b\n" + "1,2\n" * 500).encode(encoding))
-    assert read(f"{name},b\n1,2\n".encode(encoding), encoding=encoding).reading.columns == [name, "b"]
+def test_other_code_pages_are_detected_and_named_in_the_log(read, name, encoding):
+    reading = read((f"{name},b\n" + ("1," * name.count(",") + "1,2\n") * 500).encode(encoding)).reading
+    assert reading.columns == [*name.split(","), "b"]
+    assert reading.how.startswith(encoding)
 
 
 def test_encoding_setting(read):

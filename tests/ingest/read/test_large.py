@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 from salvage.ingest.read import delimited
-from salvage.ingest.read.scanning import scan
-from salvage.ingest.read.source import Decimals
 
 
 @pytest.mark.parametrize("rows", [600, 20_000], ids=["soon", "late"])
@@ -17,7 +15,8 @@ from salvage.ingest.read.source import Decimals
     ("early", "late", "values"),
     [
         ("1", "2.5", [1.0, 2.5]),
-        ("1.50", "high", ["1.50", "high"]),
+        ("1.50", "<0.5", ["1.50", "<0.5"]),
+        ("1.50", "offline", [1.5, None]),
         ("1.5", "Bad", [1.5, None]),
         ("1.5", "NaN", [1.5, None]),
         ("7", "007", ["7", "007"]),
@@ -56,21 +55,8 @@ def test_blocks_and_fast_ways_change_nothing(read, request, seed):
     assert whole.cells["b"] == [None if row[1] in gaps else float(row[1]) for row in rows]
     request.getfixturevalue("small_blocks")
     assert len(text) > delimited.HEAD_BYTES * 10
-    assert read(text, missing=-200) == whole
-
-
-def test_scanned_numbers_are_the_nearest_floats():
-    rng = np.random.default_rng(0)
-    digits = [str(number) for number in rng.integers(10**16, 10**18, 30_000) // 10 ** rng.integers(0, 4, 30_000)]
-    cells = [f"{text[:cut]}.{text[cut:]}" for text, cut in zip(digits, rng.integers(1, 13, 30_000), strict=True)]
-    cells += ["0.00012345678901234567", "1e-7", "-0.1", "4503599627370496.5", "0." + "3" * 40]
-    scanned = scan("\n".join(cells).encode(), ",", [True], Decimals())
-    assert scanned.numbers[0].to_pylist() == list(map(float, cells))
-
-
-@pytest.mark.parametrize("row", ["1", "1,2,3", "007,1", "1.2.3,1", '"1",2', "1e999,1", "-,1", "1" * 16 + ",1"])
-def test_the_scanner_gives_up_on_anything_else(row):
-    assert scan(f"1.5,2\n{row}\n".encode(), ",", [True, True], Decimals()) is None
+    in_blocks = read(text, missing=-200)
+    assert (in_blocks.table, in_blocks.reading.markers) == (whole.table, whole.reading.markers)
 
 
 def test_a_small_file_loads_neither_pandas_nor_numba(tmp_path):

@@ -6,7 +6,6 @@ import pytest
 
 from salvage.core.time import timeline
 from salvage.errors import InputError
-from salvage.ingest.read import AmbiguousDates
 
 
 def times(*cells, name="t"):
@@ -55,13 +54,13 @@ def test_values(read, cells, values):
 
 def test_day_or_month_first_is_never_guessed(read):
     text = times("01/02/2024", "02/02/2024")
-    with pytest.raises(AmbiguousDates, match="'01/02/2024' could be day first or month first; set day_first"):
+    with pytest.raises(InputError, match="'01/02/2024' could be day first or month first; set day_first"):
         read(text)
     assert read(text, day_first=True).cells["t"][0] == date(2024, 2, 1)
     assert read(text, day_first=False).cells["t"][0] == date(2024, 1, 2)
     assert read(times("01/02/2024", name="Day (mm/dd/yyyy)")).table[0][0].as_py() == date(2024, 1, 2)
     found = read("start,end\n01/02/2024,01/13/2024\n")
-    assert (found.cells["start"], found.reading.day_first) == ([date(2024, 1, 2)], False)
+    assert found.cells["start"] == [date(2024, 1, 2)]
     with pytest.raises(InputError, match="'01/13/2024' is no date with day_first: true"):
         read(times("01/13/2024"), day_first=True)
 

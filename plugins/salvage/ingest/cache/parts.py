@@ -1,76 +1,68 @@
 """Parts, each made once and kept under a key that names all that went into it.
 
-A part is written under a name of its own, and then a record, replaced atomically, points the key at it. A killed or
-concurrent writer therefore leaves at worst a file that nothing names, which retention removes.
+A part is written under a name of its own, and then an entry, replaced atomically, points the key at it. A killed or
+concurrent writer therefore leaves at worst a file that nothing names, which retention removes. An entry is one line
+of JSON. The rows of a tiny part follow that line, in Arrow's IPC form, and have no file of their own.
 """
 
+import base64
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import Field
+import xxhash
+from pydantic import Field, ValidationError
 
-from salvage.core.parts import IngestedTable, PartList, Span, conform, open_parquet
+from salvage.core.parts import IngestedTable, PartList, Span, conform
 from salvage.core.records import Record, StoredFile
 from salvage.core.storage import Location, digest, token
 from salvage.errors import InputError
-from salvage.ingest.discover.listing import modified_at, stamp_now
+from salvage.ingest.discover.listing import stamp_now
+from salvage.ingest.read.evidence import Evidence, Form
 from salvage.ingest.results import Counts
 
 FOLDER = "parts"
-BATCH = "batch"
-"""Starts the key of a batch."""
-HELD_BYTES = 256 << 20
-VERSION = 1
-"""Raise this when the same input would give another part or record."""
+MEMORY_BYTES = 256 << 20
+"""Of the rows within entries that a run keeps in memory. Others are read again when they are needed."""
+VERSION = 2
+"""Raise this when the same input would give another part or entry."""
 
 R = TypeVar("R", bound=Record)
-
-
-class Member(Record):
-    """What sets one file of a batch apart from the others."""
-
-    file: StoredFile
-    first_row: int
-    start: float
-    end: float
-    empty: list[str]
 
 
 class Part(Record):
     file: StoredFile
     arrow_schema: str
     stamp: str = ""
-    empty: list[str] = Field(default=[])
+    empty: list[str] = Field(default_factory=list)
     """Columns without any value, whose type means nothing."""
-    time: list[str] = Field(default=[])
+    time: list[str] = Field(default_factory=list)
     start: float | None = None
     end: float | None = None
     undated: int = 0
     untagged: int = 0
-    tags: list[str] = Field(default=[])
-    marks: list[float] = Field(default=[])
-    """In a long part, times that split the readings into equal shares."""
+    tags: list[str] = Field(default_factory=list)
     how: str = ""
-    day_first: bool | None = None
-    markers: Counts = Field(default={})
-    words: Counts = Field(default={})
-    renamed: dict[str, str] = Field(default={})
-    held: int = 0
-    members: list[Member] = Field(default=[])
-    """The files of a batch."""
-    first_row: int | None = None
-    """Set in a member, which is only some rows of its file and has its own key in place of a checksum."""
+    notes: list[str] = Field(default_factory=list)
+    markers: Counts = Field(default_factory=dict)
+    words: Counts = Field(default_factory=dict)
+    renamed: dict[str, str] = Field(default_factory=dict)
+    evidence: dict[str, Evidence] = Field(default_factory=dict)
+    forms: dict[str, Form] = Field(default_factory=dict)
+    """Of the columns that are not plain floats."""
+    doubts: dict[str, str] = Field(default_factory=dict)
+    rows: bytes = Field(default=b"", exclude=True, repr=False)
+    """The rows of a tiny part, while they are in memory."""
 
-    def split(self) -> list["Part"]:
-        return [self.model_copy(update=vars(member) | {"members": []}) for member in self.members]
+    @property
+    def is_in_entry(self) -> bool:
+        return not self.file.path.endswith(".parquet")
 
 
 class Refusal(Record):
@@ -78,11 +70,11 @@ class Refusal(Record):
 
     name: str
     reason: str
-    ambiguous_dates: bool = False
 
 
 class Entry(Record):
-    outcome: Part | Refusal
+    part: Part | None = None
+    refusal: Refusal | None = None
 
 
 class InUse(Record):
@@ -93,7 +85,7 @@ class InUse(Record):
 
 
 def each(function: Callable[[Any], Any], items: Sequence[Any], threads: int) -> Iterator[Any]:
-    """`map`, several items at a time."""
+    """Like `map`, several items at a time."""
     if min(threads, len(items)) <= 1:
         yield from map(function, items)
         return
@@ -101,32 +93,28 @@ def each(function: Callable[[Any], Any], items: Sequence[Any], threads: int) -> 
         yield from pool.map(function, items)
 
 
-def requests(place: Location) -> int:
-    """How many to have in flight. On a disk, threads cost more than the waits that they hide."""
-    return 1 if place.is_local else 16
-
-
 def cores() -> int:
-    """Each takes memory, so not all of a large machine's."""
+    """Return how many cores to use. Each takes memory, so not all of a large machine's."""
     return min(pa.cpu_count(), 4)
 
 
 def recall(kind: type[R], file: Location) -> R | None:
-    """A damaged record is as good as none, since all here can be made again."""
+    """Return a record. A damaged one is as good as none, since all here can be made again."""
     try:
         return kind.find(file)
     except InputError:
         return None
 
 
-def remember(record: Record, file: Location) -> None:
+def remember(record: Record, file: Location, rows: bytes = b"") -> None:
     """Like `Record.save`, without waiting for the disk: thousands of files would take minutes."""
-    content = record.model_dump_json(exclude_defaults=True).encode()
+    content = record.model_dump_json().encode() + b"\n" + rows
     if not file.is_local:
         file.replace(content)
         return
     draft = f"{file.path}.{token()}"
-    file.make_parents()
+    if not os.path.isdir(os.path.dirname(draft)):
+        file.make_parents()
     try:
         with open(draft, "wb") as stream:
             stream.write(content)
@@ -150,127 +138,124 @@ def write_tables(file: Location, schema: pa.Schema, tables: Iterable[pa.Table]) 
                 writer.write_table(table)
 
 
+@lru_cache(64)
+def decode_schema(encoded: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))
+
+
+def held_checksum(rows: bytes, arrow_schema: str) -> str:
+    return xxhash.xxh3_128_hexdigest(rows + arrow_schema.encode())
+
+
+def _within(root: Location, name: str) -> Location:
+    """Like `root / name` for a name of our own, without the check that would take a tenth of a small file's time."""
+    return Location(root.fs, f"{root.path.rstrip('/')}/{name}")
+
+
+def read_entry(root: Location, key: str) -> Part | Refusal | None:
+    """Return what a key points at, or None if its entry is absent or damaged."""
+    file = _within(root, f"{FOLDER}/{key}.entry")
+    content = None if file.is_local and not os.path.exists(file.path) else file.read()
+    record, _, rows = (content or b"").partition(b"\n")
+    try:
+        entry = Entry.model_validate_json(record) if record else Entry()
+    except ValidationError:
+        return None
+    if entry.part and entry.part.is_in_entry:
+        entry.part.rows = rows
+        return entry.part if held_checksum(rows, entry.part.arrow_schema) == entry.part.file.checksum else None
+    return entry.part or entry.refusal
+
+
 @dataclass(frozen=True)
 class _Table(IngestedTable):
-    """Also reads the members of batches, which are named as in `batch.parquet#first row`."""
+    """Also reads the parts that lie within their entries."""
 
-    held: dict[str, pa.Table]
+    in_entries: dict[str, Part]
 
     def _read(self, span: Span, schema: pa.Schema, size: int) -> Iterator[pa.Table]:
-        path, _, first = span.path.partition("#")
-        if not first:
+        part = self.in_entries.get(span.path)
+        if part is None:
             return super()._read(span, schema, size)
-        if (batch := self.held.get(path)) is None:
-            if sum(table.get_total_buffer_size() for table in list(self.held.values())) > HELD_BYTES:
-                self.held.clear()
-            with open_parquet(self.root / path) as file:
-                batch = self.held[path] = file.read(use_threads=False)
-        return iter([conform(batch.slice(int(first), span.rows), schema)])
+        rows = part.rows or ((self.root / span.path).read() or b"").partition(b"\n")[2]
+        batch = pa.ipc.read_record_batch(pa.py_buffer(rows), decode_schema(part.arrow_schema))
+        return iter([conform(pa.Table.from_batches([batch]), schema)])
 
 
 @dataclass
 class Cache:
     root: Location
     used: set[str] = field(default_factory=set)
-    held: dict[str, pa.Table] = field(default_factory=dict)
+    bytes_in_memory: int = 0
 
-    def key(self, *ingredients: object, prefix: str = "") -> str:
-        key = prefix + digest(repr((VERSION, *ingredients)))
+    def key(self, *ingredients: object) -> str:
+        key = digest(repr((VERSION, *ingredients)))
         self.used.add(key)
         return key
 
     def find(self, key: str) -> Part | Refusal | None:
-        entry = recall(Entry, self.root / f"{FOLDER}/{key}.json")
-        outcome = entry.outcome if entry else None
-        if not isinstance(outcome, Part):
-            return outcome
-        file = self.root / outcome.file.path
+        part = read_entry(self.root, key)
+        if not isinstance(part, Part):
+            return part
+        if part.is_in_entry:
+            return self._within_memory(part)
+        file = self.root / part.file.path
         try:
-            if (stamp := stamp_now(file)) and stamp == outcome.stamp:
-                return outcome
-            if file.checksum() != outcome.file.checksum:
+            stamp = stamp_now(file)
+            if stamp and stamp == part.stamp:
+                return part
+            if file.checksum() != part.file.checksum:
                 return None
         except FileNotFoundError:
             return None
-        outcome.stamp = stamp  # the folder was copied or restored
-        self.keep(key, outcome)
-        return outcome
+        part.stamp = stamp  # the folder was copied or restored
+        self.keep(key, part)
+        return part
 
     def keep(self, key: str, outcome: Part | Refusal) -> None:
-        remember(Entry(outcome=outcome), self.root / f"{FOLDER}/{key}.json")
+        file = _within(self.root, f"{FOLDER}/{key}.entry")
+        if isinstance(outcome, Part):
+            remember(Entry(part=outcome), file, outcome.rows)
+        else:
+            remember(Entry(refusal=outcome), file)
 
     def make(self, key: str, write: Callable[[Location], Part]) -> Part:
-        file = self.root / f"{FOLDER}/{key}-{token()}.parquet"
-        file.make_parents()
+        """Store a part. `write` either writes the file that it is given, or returns a part that holds its rows."""
+        file = _within(self.root, f"{FOLDER}/{key}-{token()}.parquet")
+        if not os.path.isdir(os.path.dirname(file.path)):
+            file.make_parents()
         try:
             part = write(file)
-            part.stamp = stamp_now(file)
+            if part.rows:
+                part.file.path = f"{FOLDER}/{key}.entry"
+            else:
+                part.stamp = stamp_now(file)
         except BaseException:
             discard(file)
             raise
         self.keep(key, part)
-        return part
+        return self._within_memory(part)
 
     def get(self, key: str, write: Callable[[Location], Part]) -> Part:
         found = self.find(key)
         return found if isinstance(found, Part) else self.make(key, write)
 
     def table(self, schema: pa.Schema, parts: Iterable[Part]) -> IngestedTable:
-        files, following = list[StoredFile](), None
-        for part in parts:
-            file, first = part.file, part.first_row
-            if first is not None and (file.path, first) == following:
-                files[-1].rows += file.rows
-            else:
-                files.append(file if first is None else file.model_copy(update={"path": f"{file.path}#{first}"}))
-            following = None if first is None else (file.path, first + file.rows)
-        return _Table(self.root, PartList.of(schema, files), self.held)
-
-    def member(self, key: str) -> Part | None:
-        """Search all batches for one file."""
-        records = (file.name.partition(".") for file in (self.root / FOLDER).children())
-        for name in (name for name, _, kind in records if name.startswith(BATCH) and kind == "json"):
-            batch = self.find(name)
-            for part in batch.split() if isinstance(batch, Part) else ():
-                if part.file.checksum == key:
-                    self.used.add(name)
-                    return part
-        return None
+        parts = list(parts)
+        in_entries = {part.file.path: part for part in parts if part.is_in_entry}
+        return _Table(self.root, PartList.of(schema, [part.file for part in parts]), in_entries)
 
     def protect(self, settings: str, table: PartList) -> None:
         """Tell retention what the next run with these settings will look for."""
         in_use = InUse(keys=sorted(self.used), table=[part.path for part in table.parts])
         remember(in_use, self.root / f"{FOLDER}/used/{digest(settings)}.json")
 
+    def _within_memory(self, part: Part) -> Part:
+        self.bytes_in_memory += len(part.rows)
+        if self.bytes_in_memory > MEMORY_BYTES:
+            part.rows = b""
+        return part
+
 
 def stored_file(cache: Cache, file: Location, rows: int, checksum: str | None = None) -> StoredFile:
     return StoredFile(path=file.relative_to(cache.root), checksum=checksum or file.checksum(), rows=rows)
-
-
-def prune_parts(root: Location, keep: set[str], older_than: datetime) -> list[str]:
-    """Remove the old parts that neither `keep` names nor the next run would use, and return their paths."""
-    root.fs.invalidate_cache()
-    ages = {path: modified_at(info) for path, info in root.fs.find((root / FOLDER).path, detail=True).items()}
-    files = {Location(root.fs, path).relative_to(root): age for path, age in ages.items()}
-    old = {path for path, age in files.items() if age < older_than.timestamp()}
-    runs = sorted((path for path in files if path.startswith(f"{FOLDER}/used/")), key=files.__getitem__)
-    needed, keys = {path for path in files if path.startswith(f"{FOLDER}/seen/") and path.endswith(".json")}, set()
-    for path in runs:
-        in_use = recall(InUse, root / path)
-        if in_use and (path == runs[-1] or path not in old or keep.issuperset(in_use.table)):
-            needed |= {path, *in_use.table, *(f"{FOLDER}/{key}.json" for key in in_use.keys)}
-            keys.update(in_use.keys)
-    attempts = defaultdict(list)
-    for path in files:
-        if path.endswith(".parquet"):
-            attempts[path.removeprefix(f"{FOLDER}/").partition("-")[0]].append(path)
-    for key in keys & attempts.keys():
-        if len(attempts[key]) == 1:
-            needed.update(attempts[key])
-        elif (entry := recall(Entry, root / f"{FOLDER}/{key}.json")) and isinstance(entry.outcome, Part):
-            needed.add(entry.outcome.file.path)
-    removed = sorted(old - needed - keep)
-    for path in removed:
-        with suppress(FileNotFoundError):
-            root.fs.rm_file((root / path).path)
-    return [path for path in removed if path.endswith(".parquet")]

@@ -1,21 +1,20 @@
 """One schema for files whose sensors come, go and change type."""
 
-import base64
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 import pyarrow as pa
 
-from salvage.core.tables import is_number, is_text, value_type
+from salvage.core.tables import is_number, value_type
 from salvage.errors import InputError
-from salvage.ingest.cache.parts import Part
+from salvage.ingest.cache.parts import Part, decode_schema
 from salvage.ingest.results import Change, SchemaChange
 
 
 @lru_cache(64)
 def _decode(encoded: str) -> dict[str, pa.DataType]:
-    return {field.name: field.type for field in pa.ipc.read_schema(pa.py_buffer(base64.b64decode(encoded)))}
+    return {field.name: field.type for field in decode_schema(encoded)}
 
 
 def types_of(part: Part) -> Mapping[str, pa.DataType]:
@@ -23,7 +22,7 @@ def types_of(part: Part) -> Mapping[str, pa.DataType]:
 
 
 def common_type(name: str, types: Collection[pa.DataType], is_key: bool = False) -> pa.DataType:
-    """A type that holds the values of all these. Text is the last resort, as it loses nothing."""
+    """Return a type that holds the values of all these. Text is the last resort, as it loses nothing."""
     if len(types) == 1:
         return next(iter(types))
     types = set(map(value_type, types))
@@ -43,7 +42,7 @@ def common_type(name: str, types: Collection[pa.DataType], is_key: bool = False)
 
 
 def _types(parts: Iterable[Part]) -> dict[str, set[pa.DataType]]:
-    """Each column, in the order of first appearance, with the types that it has where it holds values."""
+    """Return each column, in the order of first appearance, with the types that it has where it holds values."""
     found: dict[str, set[pa.DataType]] = {}
     for encoded, empty in dict.fromkeys((part.arrow_schema, frozenset(part.empty)) for part in parts):
         for name, kind in _decode(encoded).items():
@@ -52,7 +51,7 @@ def _types(parts: Iterable[Part]) -> dict[str, set[pa.DataType]]:
 
 
 def unite(parts: Sequence[Part], keys: Collection[str | None]) -> pa.Schema:
-    """The `keys` never become floats, which would round them."""
+    """Return one schema for all the parts. The `keys` never become floats, which would round them."""
     any_type = {
         name: kind
         for encoded in dict.fromkeys(p.arrow_schema for p in parts)
@@ -63,18 +62,8 @@ def unite(parts: Sequence[Part], keys: Collection[str | None]) -> pa.Schema:
     )
 
 
-def text_columns(parts: Iterable[Part]) -> set[str]:
-    return {name for name, types in _types(parts).items() if any(map(is_text, types))}
-
-
-def sensor_columns(parts: Sequence[Part]) -> set[str]:
-    """The columns that hold numbers in some part, if only between unlisted words."""
-    worded = {name for part in parts for name in part.words}
-    return worded | {name for name, types in _types(parts).items() if any(map(is_number, types))}
-
-
 def changes(names: Sequence[str], parts: Sequence[Part], schema: pa.Schema) -> list[SchemaChange]:
-    """How the files, in time order, differ. A long file's tags count as its columns."""
+    """Return how the files, in time order, differ. A long file's tags count as its columns."""
     layouts = defaultdict(list)
     for number, part in enumerate(parts):
         layouts[part.arrow_schema, frozenset(part.empty), tuple(part.tags)].append(number)
@@ -89,11 +78,13 @@ def changes(names: Sequence[str], parts: Sequence[Part], schema: pa.Schema) -> l
                 types[column].setdefault("number" if is_number(kind) else str(kind), numbers[0])
     found = []
     for column, numbers in holders.items():
-        first, last = min(numbers), max(numbers)
+        first = min(numbers)
+        last = max(numbers)
         events: list[tuple[Change, int, str]] = []
         if first > 0:
             events.append(("appeared", first, f"first appears in {names[first]}"))
-        if absent := last - first + 1 - len(numbers):
+        absent = last - first + 1 - len(numbers)
+        if absent:
             gap = min(set(range(first, last)) - set(numbers))
             events.append(("intermittent", gap, f"is absent from {absent} file(s) between others, first {names[gap]}"))
         if last < len(parts) - 1:

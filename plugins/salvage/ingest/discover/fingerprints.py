@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from salvage.core.records import Record
 from salvage.core.storage import Connections, Location, digest
-from salvage.ingest.cache.parts import FOLDER, each, recall, remember, requests
+from salvage.ingest.cache.parts import FOLDER, each, recall, remember
 from salvage.ingest.discover.listing import Listed, list_files
 from salvage.ingest.discover.sql import save_query
 from salvage.ingest.results import Look, SkippedFile
@@ -59,7 +59,7 @@ class Survey:
 def look(source: Source, root: Location, connections: Connections) -> Look:
     """Tell the state of the data. Only new and changed files are read, to hash them; a query is run."""
     found = []
-    for feed in filter(None, [source, source.labels]):
+    for feed in source.feeds:
         with survey(feed, root, connections, source.settle, settled_only=True) as seen:
             found.append(seen)
     state = digest(str([sorted({version.content for version in seen.versions}) for seen in found]))
@@ -84,20 +84,25 @@ def survey(
             yield _fingerprint([replace(list_files(result, root)[0], name=feed.title)], memo, 0, settled_only)
         return
     files = list_files(connections.locate(feed.source, feed.conn_id), root)
-    if isinstance(feed, Source) and feed.labels and feed.labels.source:  # they may arrive in the same folder
-        labels = list_files(connections.locate(feed.labels.source, feed.labels.conn_id), root)
-        taken = {str(file.location) for file in labels}
-        files = [file for file in files if str(file.location) not in taken]
+    # Labels and joined files may arrive in the same folder, or be the source's one file.
+    for other in feed.feeds[1:] if isinstance(feed, Source) else ():
+        theirs = list_files(connections.locate(other.source, other.conn_id), root) if other.source else []
+        taken = {str(file.location) for file in theirs}
+        files = [file for file in files if str(file.location) not in taken] or (
+            files if files == theirs or len(files) == 1 else []
+        )
     yield _fingerprint(files, memo, settle.total_seconds(), settled_only)
 
 
 def _fingerprint(files: list[Listed], memo_file: Location, settle: float, settled_only: bool) -> Survey:
     memo = recall(Memo, memo_file) or Memo(files={})
     arrivals = {seen.fingerprint: seen.arrived for seen in memo.files.values()}
-    now, found, kept = time.time(), Survey(files), {}
+    now = time.time()
+    found = Survey(files)
+    kept = {}
 
     def see(file: Listed) -> Seen | str | None:
-        """What the file holds, or why it cannot be read, or None while it is being written."""
+        """Return what the file holds, or why it cannot be read, or None while it is being written."""
         age = abs(now - file.modified)  # a file from a clock that runs ahead must not wait for days
         known = memo.files.get(file.name)
         if file.outside:
@@ -115,7 +120,7 @@ def _fingerprint(files: list[Listed], memo_file: Location, settle: float, settle
         arrived = arrivals.get(fingerprint, file.modified)
         return Seen(stamp=stamp, fingerprint=fingerprint, arrived=arrived, settled=age >= settle)
 
-    threads = requests(files[0].location) if files else 1
+    threads = files[0].location.max_requests if files else 1
     for file, seen in zip(files, each(see, files, threads), strict=True):
         if isinstance(seen, str):
             found.skipped.append(SkippedFile(name=file.name, reason=f"{file.name}: {seen}"))
@@ -124,12 +129,14 @@ def _fingerprint(files: list[Listed], memo_file: Location, settle: float, settle
             arrivals[seen.fingerprint] = min(seen.arrived, arrivals.get(seen.fingerprint, seen.arrived))
         else:
             found.waiting.append(file.name)
-            if (known := memo.files.get(file.name)) and known.settled:
-                kept[file.name] = known
+            known = memo.files.get(file.name)
+            if known and known.settled:
+                kept[file.name] = known.model_copy()
     waiting = set(found.waiting)
     for rank, file in enumerate(files):
-        if known := kept.get(file.name):
-            known = kept[file.name] = known.model_copy(update={"arrived": arrivals[known.fingerprint]})
+        known = kept.get(file.name)
+        if known:
+            known.arrived = arrivals[known.fingerprint]
             found.versions.append(Version(file, known.fingerprint, known.arrived, rank, file.name not in waiting))
     if kept != memo.files:
         remember(Memo(files=kept), memo_file)

@@ -20,7 +20,8 @@ FETCH_CELLS = 500_000
 
 def save_query(feed: Feed, connections: Connections, file: Location) -> None:
     # A column's type is known only from its values, and its first value may come last, so batches wait on disk.
-    spooled, types = [], dict[str, set[pa.DataType]]()
+    spooled = []
+    types: dict[str, set[pa.DataType]] = {}
     for number, table in enumerate(_fetch(feed, connections)):
         spooled.append(f"{file.path}.{number}")
         with pa.ipc.new_file(spooled[-1], table.schema) as writer:
@@ -43,7 +44,8 @@ def _fetch(feed: Feed, connections: Connections) -> Iterator[pa.Table]:
             if not result.returns_rows:
                 raise InputError(f"{feed.title} gives no table; write a SELECT")
             names = list(result.keys())
-            if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            repeated = [name for name, count in Counter(names).items() if count > 1]
+            if repeated:
                 raise InputError(f"{feed.title} has more than one column named {repeated[0]!r}; rename one with AS")
             yield pa.table({name: pa.nulls(0) for name in names})
             for rows in result.partitions(max(1, FETCH_CELLS // len(names))):

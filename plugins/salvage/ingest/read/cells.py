@@ -1,234 +1,375 @@
-"""One column of one block: what its cells could be, and their values once that is decided."""
+"""One column of one block: what its cells show, and their values once its form is decided."""
 
+import math
 import re
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache, reduce
+from functools import reduce
 from operator import and_, or_
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from salvage.core.arrays import from_numpy, from_strings, is_valid, only, to_numpy, without
+from salvage.core import dates, grammar
+from salvage.core.arrays import from_numpy, from_strings, is_valid, only, text_buffers, to_numpy, whole, without
+from salvage.core.grammar import BLANK, CLOCK, DATE, GAP, MARKER, NUMBER, VALUE, WORD
+from salvage.core.tables import Column, is_number
 from salvage.errors import InputError
-from salvage.ingest.read import markers, times
-from salvage.ingest.read.evidence import MOST_WORDS, TEXT, Evidence, Form, Rules, Tally
-from salvage.ingest.read.shapes import (
+from salvage.ingest.read import gap_codes
+from salvage.ingest.read.evidence import (
     ANYTHING,
-    DATE,
-    DECIMAL_MARKS,
-    GAP,
-    MINUS,
-    NUMBER,
-    ORDERS,
-    SHOWN_BY,
-    SPACES,
-    Trait,
-    shape_of,
-    shapes_of,
-    traits,
+    END_OF_DAY,
+    LIMIT,
+    MOST_WORDS,
+    NO_SPAN,
+    ORDER_MATTERS,
+    STATUS,
+    STORED,
+    Evidence,
+    Form,
+    Rules,
 )
-from salvage.ingest.read.source import Decimals
+from salvage.ingest.read.raw_table import TYPED, Floats
 
 MOST_SHAPES = 2000
 """Numbers and dates have fewer shapes than this, so a column with more is text."""
+MOST_CODES = 4
+LONGEST_WORD = 60
+TYPES = {
+    "float": pa.float64(),
+    "int": pa.int64(),
+    "bool": pa.bool_(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+    "instant": pa.timestamp("us", "UTC"),
+    "clock": pa.time64("us"),
+    "text": pa.string(),
+    "mixed": pa.string(),
+}
+_SPREADSHEET_DAYS_BEFORE_1970 = 25_569
 _ISO = re.compile(r"9999-99-99([T ]99:99(:99(\.9{1,6})?)?)?")
-_PLAIN_NUMBER = re.compile(r"-?[09]+([.,]9+)?([eE][-+]?9+)?")
-
-
-@lru_cache(256)
-def _typed_evidence(decimals: Decimals | None, unmarked: bool, has_gaps: bool, is_empty: bool) -> Evidence:
-    gaps = frozenset([decimals.gap if decimals else ""] if has_gaps else [])
-    if decimals is None or is_empty:
-        return Evidence(gaps=gaps)
-    if unmarked:
-        return Evidence(NUMBER, NUMBER | Trait.BARE, gaps)
-    mark = DECIMAL_MARKS[decimals.mark]
-    return Evidence(mark, mark | SHOWN_BY[mark], gaps)
+_LIMIT = re.compile(r"\d|^[<>≤≥]|^(n\.?d\.?|n\.n\.|b?dl|b?lo[dq]|traces?|spuren|not detected|below .*|above .*)$", re.I)
+_MIN_MAX = pc.get_function("min_max")  # without the wrapper, which takes longer than a small file's column
+_ORDER_OF_ALL = {order: (order, order) for order in dates.ORDERS}
 
 
 class TypedCells:
-    """Cells that came with a type, or that their block has parsed as `decimals`."""
+    """Cells that came with a type, or that the CSV reader has parsed as `floats`."""
 
-    def __init__(self, values: pa.Array, rules: Rules, decimals: Decimals | None, unmarked: bool) -> None:
-        self.values, self.rules, self.gap = values, rules, decimals.gap if decimals else ""
-        self.evidence = _typed_evidence(decimals, unmarked, values.null_count > 0, values.null_count == len(values))
+    def __init__(self, values: Column, rules: Rules, source: int, floats: Floats | None = None) -> None:
+        self.rules = rules
+        self.given = values
+        self.markers: dict[str, int] = {}
+        self.gap = floats.gap if floats else ""
+        self.values = _drop_numbers(values, rules.missing_numbers, self.markers) if rules.missing else values
+        if floats:
+            every = grammar.MARKS[floats.decimal]
+            some = every | grammar.HAS_MARK[floats.decimal] | source
+            if self.gap and values.null_count:
+                self.markers[self.gap] = values.null_count
+                some |= 0 if self.gap in grammar.MISSING_ANYWHERE else STATUS
+        elif is_number(values.type):
+            every = NUMBER
+            some = NUMBER | STORED | (0 if pa.types.is_integer(values.type) else grammar.EXPONENT)
+        else:
+            self.evidence = Evidence(some=STORED)
+            return
+        count = len(values) - self.values.null_count
+        if count:
+            self.evidence = Evidence(every, some, count, *_range(self.values), units=("",))
+        else:
+            self.evidence = Evidence(some=some & (STORED | STATUS))
 
-    def convert(self, form: Form) -> tuple[pa.Array, Tally | None]:
-        values = self.values
-        if values.type != form.type:
-            values = values.cast(form.type, safe=False) if form.way & NUMBER else pa.nulls(len(values), form.type)
-        values, taken = markers.drop_numbers(values, self.rules.declared)
-        if self.gap and self.values.null_count:
-            taken[self.gap] = self.values.null_count
-        return values, Tally(Counter(taken)) if taken else None
+    def convert(self, form: Form) -> Column:
+        values = _finish_numbers(self.values, form, self.markers) if form.codes or form.tick else self.values
+        if self.gap or (self.rules.empty is None and self.rules.empty_number is None):
+            return values
+        return _fill(values, ~is_valid(whole(self.given)), self.rules)
 
 
 class TextCells:
-    def __init__(self, text: pa.Array, rules: Rules, trim: bool) -> None:
-        self.rules, self.tally = rules, Tally()
-        self.untrimmed = None if trim else text
-        self._find_shapes(self._take(text, rules.declared))
+    """Cells as text. `source` has the traits of the file's format."""
+
+    def __init__(self, text: pa.Array, rules: Rules, source: int, decimal: str | None) -> None:
+        self.rules = rules
+        self.given = text
+        self.marks = grammar.MARKS[decimal]
+        self.is_typed = bool(source & TYPED)
+        self.markers: dict[str, int] = {}
+        self._numbers: dict[tuple[str, str], tuple[pa.Array, dict[str, int]]] = {}
+        self._times: dict[tuple[str, str], tuple[np.ndarray, np.ndarray]] = {}
+        self._find_shapes(self._take(text, rules.missing))
         if not self.shapes or rules.time_format or any(shape != shape.strip() for shape in self.shapes):
-            text = self._take(pc.utf8_trim_whitespace(self.values), rules.declared)
+            text = self._take(pc.utf8_trim_whitespace(self.values), rules.missing)
             self._find_shapes(_respell(text, rules.time_format) if rules.time_format else text)
-        gaps = [shape for shape, found in zip(self.shapes, self.traits, strict=True) if found & GAP]
-        gaps += [marker for marker in self.tally.markers if not markers.has_numbers([marker])]
-        self.evidence = self._survey()._replace(gaps=frozenset(gaps))
+        if rules.as_text or (len(text) and not self.shapes):
+            self.evidence = Evidence(0, WORD | LIMIT, word_cells=len(text))
+        else:
+            self.evidence = self._survey(source, decimal)
 
     def _find_shapes(self, text: pa.Array) -> None:
         self.values = text
-        distinct, self.codes = shapes_of(text)
+        distinct, self.codes = grammar.column_shapes(text)
         self.shapes: list[str] = distinct.to_pylist() if len(distinct) <= MOST_SHAPES else []
-        self.traits = list(map(traits, self.shapes))
-        for kept in set(map(shape_of, self.rules.keep)) & set(self.shapes) if self.rules.keep else ():
-            self.traits[self.shapes.index(kept)] &= ~Trait.MARKER
+        # A number with another decimal mark than the declared one is a word.
+        self.traits = [
+            WORD if bits & NUMBER and not bits & self.marks else bits for bits in map(grammar.traits, self.shapes)
+        ]
+        for kept in set(grammar.row_shapes(list(self.rules.keep))) & set(self.shapes) if self.rules.keep else ():
+            if self.traits[self.shapes.index(kept)] & (MARKER | WORD):
+                self.traits[self.shapes.index(kept)] = WORD | LIMIT
+        self.some = reduce(or_, self.traits, 0)
 
     def _where(self, trait: int) -> np.ndarray:
-        return np.array([bool(found & trait) for found in self.traits]).take(self.codes)
+        return np.array([bool(found & trait) for found in self.traits], bool).take(self.codes)
 
-    def _survey(self) -> Evidence:
-        values = {found for found in self.traits if not found & GAP}
-        if self.rules.as_text or (len(self.values) and not self.shapes):
-            return Evidence(0, Trait.WORD)
-        if not values:
-            return Evidence()
-        every, some = reduce(and_, values), reduce(or_, values)
-        if not all(found & NUMBER for found in values):
-            some |= Trait.WORD
-        if some & Trait.BARE and every & NUMBER and not self._fits_integer():
-            some |= Trait.CODE
-        if every & (DATE | Trait.CLOCK):
-            return self._survey_times(every, some)
-        # The cell to quote is one that is no value at all, else one with a mark in it.
-        quoted = self.traits.index(min(values, key=lambda found: (found > 0, found & Trait.BARE, found)))
-        return Evidence(every, some, example=self.values[int((self.codes == quoted).argmax())].as_py())
+    def _only(self, trait: int) -> pa.Array:
+        return self.values if all(found & trait for found in self.traits) else only(self.values, self._where(trait))
 
-    def _fits_integer(self) -> bool:
+    def _survey(self, source: int, decimal: str | None) -> Evidence:
+        every = reduce(and_, (found for found in self.traits if found & VALUE), ANYTHING)
+        some = self.some & ~BLANK | source
+        markers = (shape for shape, found in zip(self.shapes, self.traits, strict=True) if found == MARKER)
+        if not set(markers) <= set(grammar.MISSING_ANYWHERE):
+            some |= STATUS
+        seen = Evidence(every, some, len(self.values) - self._only(VALUE).null_count)
+        if seen.values and every & NUMBER:
+            seen = self._survey_numbers(seen, decimal)
+        elif seen.values and every & (DATE | CLOCK):
+            seen = self._survey_times(seen)
+        elif seen.values:
+            seen = seen._replace(example=self._first(self._where(VALUE)))
+        if not some & WORD:
+            return seen
+        counts = _counts(self.values, self._where(WORD), MOST_WORDS + 1)
+        is_limit = any(len(word) > LONGEST_WORD or _LIMIT.search(word) for word in counts)
+        words = tuple((word[:LONGEST_WORD], count) for word, count in counts.items())
+        some = seen.some | (LIMIT if is_limit else 0)
+        return seen._replace(some=some, words=words, word_cells=int(self._where(WORD).sum()))
+
+    def _first(self, cells: np.ndarray) -> str:
+        return self.values[int(cells.argmax())].as_py()[:LONGEST_WORD]
+
+    def _survey_numbers(self, seen: Evidence, decimal: str | None) -> Evidence:
+        marks = [mark for mark in (decimal or ".", ".", ",") if seen.every & grammar.MARKS[mark]]
+        has_decimals = seen.some & (grammar.HAS_MARK[marks[0]] | grammar.EXPONENT | grammar.SERIAL)
         try:
-            if max(map(len, self.shapes)) > 18:
-                only(self.values, self._where(Trait.BARE)).cast(pa.int64())
+            numbers, _ = self._parse_numbers(marks[0], "float" if has_decimals else "int")
+        except pa.ArrowInvalid:  # too large for an integer
+            seen = seen._replace(some=seen.some | grammar.SERIAL)
+            numbers, _ = self._parse_numbers(marks[0], "float")
+        low, high, codes = _range(numbers)
+        shapes = [shape for shape, found in zip(self.shapes, self.traits, strict=True) if found & NUMBER]
+        units = tuple(sorted(set(map(grammar.unit_of, shapes)))) if seen.some & grammar.DECORATED else ("",)
+        example = self._first(self._where(seen.some & (grammar.HAS_POINT | grammar.HAS_COMMA) or NUMBER))
+        count = len(numbers) - numbers.null_count
+        return seen._replace(values=count, low=low, high=high, codes=codes, units=units, example=example)
+
+    def _parse_numbers(self, decimal: str, kind: str) -> tuple[pa.Array, dict[str, int]]:
+        """Return the numbers without those that the settings list as missing, and the count of each of these."""
+        if (decimal, kind) not in self._numbers:
+            numbers = grammar.plain_digits(self._only(NUMBER), decimal, self.some).cast(TYPES[kind])
+            taken: dict[str, int] = {}
+            self._numbers[decimal, kind] = _drop_numbers(numbers, self.rules.missing_numbers, taken), taken
+        return self._numbers[decimal, kind]
+
+    def _survey_times(self, seen: Evidence) -> Evidence:
+        every = seen.every
+        some = seen.some
+        present = self._where(VALUE)
+        quoted = present
+        spans = []
+        if every & CLOCK:
+            micros, valid = self._clock()
+            every &= ANYTHING if valid[present].all() else ~CLOCK
+            some |= END_OF_DAY if (micros == dates.DAY).any() else 0
+        spellings = list(map(dates.date_spelling, self.shapes))
+        for family, key in ("/", "mark"), (".", "dots"):
+            if every & DATE and any(key in spelling for spelling in spellings):
+                cells = np.array([key in spelling for spelling in spellings]).take(self.codes)
+                for order, orders in _ORDER_OF_ALL.items():
+                    micros, valid = self.instants(orders)
+                    span = (int(micros[cells].min()), int(micros[cells].max()))
+                    spans.append((family + order, span if valid[cells].all() else NO_SPAN))
+        if every & DATE:
+            by_day, day_fits = self.instants(_ORDER_OF_ALL[dates.DAY_FIRST])
+            if spans:
+                by_month, month_fits = self.instants(_ORDER_OF_ALL[dates.MONTH_FIRST])
+                day_fits = day_fits | month_fits | self.instants(_ORDER_OF_ALL[dates.YEAR_FIRST])[1]
+                if (present & (by_day != by_month)).any():
+                    some |= ORDER_MATTERS
+                    quoted = present & (by_day != by_month)
+            if (present & ~day_fits).any():
+                every &= ~DATE
+                quoted = present & ~day_fits
+        return Evidence(every, some, seen.values, spans=tuple(spans), example=self._first(quoted))
+
+    def _clock(self) -> tuple[np.ndarray, np.ndarray]:
+        spellings = list(map(dates.clock_spelling, self.shapes))
+        return dates.Fields(*text_buffers(self.values), self.codes, spellings).time_of_day()
+
+    def instants(self, orders: tuple[str, str]) -> tuple[np.ndarray, np.ndarray]:
+        """Return microseconds since 1970 and which cells have them, for these orders of slashed and dotted dates."""
+        if orders not in self._times:
+            self._times[orders] = self._parse_times(orders)
+        return self._times[orders]
+
+    def _parse_times(self, orders: tuple[str, str]) -> tuple[np.ndarray, np.ndarray]:
+        if all(
+            not found & VALUE or _ISO.fullmatch(shape) for shape, found in zip(self.shapes, self.traits, strict=True)
+        ):
+            with suppress(pa.ArrowInvalid):  # the commonest spelling is one that Arrow reads, and faster
+                return to_numpy(self._only(DATE).cast(TYPES["timestamp"]), np.int64), self._where(DATE)
+        spellings = [dates.in_order(found, orders["dots" in found]) for found in map(dates.date_spelling, self.shapes)]
+        return dates.Fields(*text_buffers(self.values), self.codes, spellings).instants()
+
+    def convert(self, form: Form) -> pa.Array:
+        """Return the values. Cells that do not fit the form give nulls, and the file is then read again."""
+        if form.kind != "text":
+            gaps = MARKER if form.kind == "mixed" else MARKER | WORD
+            if self.some & gaps:
+                self._count(_counts(self.values, self._where(gaps), 10 * MOST_WORDS))
+        try:
+            values = self._values(form)
         except pa.ArrowInvalid:
-            return False
-        return True
+            values = pa.nulls(len(self.values), TYPES[form.kind])
+        if self.rules.empty is None and self.rules.empty_number is None:
+            return values
+        is_blank = pc.equal(pc.utf8_trim_whitespace(self.given), "").fill_null(True)
+        return _fill(values, to_numpy(is_blank, np.bool_), self.rules)
 
-    def _survey_times(self, every: int, some: int) -> Evidence:
-        self.present = self._where(DATE | Trait.CLOCK)
-        example = int(self.present.argmax())
-        readings: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        if every & Trait.CLOCK:
-            micros, valid = times.time_of_day(self._fields(list(map(times.clock_spelling, self.shapes))))
-            readings[Trait.CLOCK] = micros, valid
-            some |= Trait.END_OF_DAY if (micros == times.DAY).any() else 0
-        if every & DATE and (iso := self._read_iso()) is not None:
-            readings |= dict.fromkeys(ORDERS, (iso, self.present))
-        elif every & DATE:
-            fields = self._fields(list(map(times.date_spelling, self.shapes)))
-            readings |= zip(ORDERS, times.instants(fields), strict=True)
-            if (differs := (readings[Trait.DAY_FIRST][0] != readings[Trait.MONTH_FIRST][0]) & self.present).any():
-                some, example = some | Trait.ORDER_MATTERS, int(differs.argmax())
-            if times.could_be_year_first(fields, self.present):
-                some |= Trait.MAYBE_YEAR_FIRST
-            if times.is_one_short_date(fields, self.present):
-                every |= Trait.ONE_SHORT_DATE
-        self.micros = {way: micros for way, (micros, _) in readings.items()}
-        misfits = []
-        for way, (_, valid) in readings.items():
-            if (wrong := self.present & ~valid).any():
-                every &= ~way
-                misfits.append(int(wrong.argmax()))
-        return Evidence(every, some, example=self.values[max(misfits, default=example)].as_py())
-
-    def _fields(self, spellings: list[times.Spelling]) -> times.Fields:
-        return times.Fields.of(self.values, self.codes, spellings)
-
-    def _read_iso(self) -> np.ndarray | None:
-        """The commonest spelling is one that Arrow reads, and faster."""
-        if all(found & GAP or _ISO.fullmatch(shape) for shape, found in zip(self.shapes, self.traits, strict=True)):
-            try:
-                return to_numpy(only(self.values, self.present).cast(pa.timestamp("us")), np.int64)
-            except pa.ArrowInvalid:
-                pass
-        return None
-
-    def convert(self, form: Form) -> tuple[pa.Array, Tally]:
-        if form != TEXT and Trait.MARKER in self.traits:
-            self.tally.markers.update(self._count([found == Trait.MARKER for found in self.traits]))
-        if form.type == TEXT.type:
-            return self._as_text(form), self.tally
-        if self.evidence.every == ANYTHING:
-            return pa.nulls(len(self.values), form.type), self.tally
-        if form.way & (DATE | Trait.CLOCK):
-            micros = self.micros[form.way]
-            values = (micros // times.DAY).astype(np.int32) if form.type == pa.date32() else micros
-            return from_numpy(values, form.type, self.present), self.tally
-        text = only(self.values, ~self._where(GAP)) if self.evidence.gaps else self.values
-        return self._as_numbers(text, form) if form.way & NUMBER else text.cast(form.type), self.tally
-
-    def _as_numbers(self, text: pa.Array, form: Form) -> pa.Array:
-        some = self.evidence.some
-        if some & Trait.ORNATE:
-            text = pc.replace_substring_regex(text, rf"[{SPACES}]|^\+", "")
-            text = pc.replace_substring_regex(text, f"^{MINUS}(.*)|(.*)-$", r"-\1\2")
-        if form.way == Trait.COMMA and some & Trait.HAS_POINT:
-            text = pc.replace_substring(text, ".", "")
-        if some & Trait.HAS_COMMA:
-            text = pc.replace_substring(text, ",", "." if form.way == Trait.COMMA else "")
-        numbers, taken = markers.drop_numbers(text.cast(form.type), self.rules.declared)
-        self.tally.markers.update(taken)
-        return numbers
+    def _values(self, form: Form) -> pa.Array:
+        kind = TYPES[form.kind]
+        if form.kind in ("text", "mixed"):
+            return self._as_text(form)
+        if not self.some & VALUE:
+            return pa.nulls(len(self.values), kind)
+        if form.kind in ("float", "int") or form.tick:
+            numbers, taken = self._parse_numbers(form.decimal, "int" if form.kind == "int" else "float")
+            self._count(taken)
+            return _finish_numbers(numbers, form, self.markers)
+        if form.kind == "bool":
+            return self._only(grammar.BOOLEAN).cast(kind)
+        micros, valid = self._clock() if form.kind == "clock" else self.instants(form.orders)
+        values = (micros // dates.DAY).astype(np.int32) if form.kind == "date" else micros
+        return from_numpy(values, kind, valid & self._where(VALUE))
 
     def _as_text(self, form: Form) -> pa.Array:
         text = self.values
-        if form != TEXT and self.shapes:
+        if form.kind == "mixed" and self.shapes:
             text = only(text, ~self._where(GAP))
-        elif Trait.MARKER in self.traits or not self.shapes:
-            text = self._take(text, [word for word in markers.ANYWHERE if word not in self.rules.keep])
-        if self.evidence.some & NUMBER and markers.has_numbers(self.rules.declared):
+        elif self.some & MARKER or not self.shapes:
+            text = self._take(text, tuple(word for word in grammar.MISSING_ANYWHERE if word not in self.rules.keep))
+        if self.some & NUMBER and self.rules.missing_numbers and not self.rules.as_text:
             # A declared -200 also takes -200.0 from a column that a word has left as text.
-            cells = np.array([bool(_PLAIN_NUMBER.fullmatch(shape)) for shape in self.shapes]).take(self.codes)
-            numbers = pc.replace_substring(only(text, cells), ",", ".").cast(pa.float64())
-            numbers, taken = markers.drop_numbers(numbers, self.rules.declared)
-            self.tally.markers.update(taken)
-            text = without(text, cells & ~is_valid(numbers))
-        if self.shapes and not self.rules.as_text:
-            values = self.rules.marks | DATE
-            words = [not found & (values | GAP) for found in self.traits]
-            cells = np.bincount(self.codes)
-            self.tally.value_cells = int(cells[[bool(found & values) for found in self.traits]].sum())
-            self.tally.word_cells = int(cells[words].sum())
-            self.tally.words.update(self._count(words, MOST_WORDS + 1))
+            numbers = grammar.parse_numbers(text)
+            kept = _drop_numbers(numbers, self.rules.missing_numbers, self.markers)
+            text = without(text, is_valid(numbers) & ~is_valid(kept))
         filled = is_valid(text) & to_numpy(pc.binary_length(text), np.int32).astype(bool)
-        return only(text if self.untrimmed is None else self.untrimmed, filled)
+        return only(self.given if self.is_typed else text, filled)
 
-    def _count(self, wanted: list[bool], most: int | None = None) -> dict[str, int]:
-        """The cells of each text that has a wanted shape."""
-        places = [place for place, chosen in enumerate(wanted) if chosen][:most]
-        if any("9" in self.shapes[place] or "0" in self.shapes[place] for place in places):
-            return _counts(self.values, np.array(wanted).take(self.codes), most)
-        return {self.shapes[place]: int(np.count_nonzero(self.codes == place)) for place in places}
+    def _count(self, counts: dict[str, int]) -> None:
+        if counts:
+            self.markers = dict(Counter(self.markers) + Counter(counts))
 
-    def _take(self, text: pa.Array, words: list[str]) -> pa.Array:
-        if words and (found := to_numpy(pc.is_in(text, from_strings(words)), np.bool_)).any():
-            self.tally.markers.update(_counts(text, found))
-            return without(text, found)
-        return text
+    def _take(self, text: pa.Array, words: tuple[str, ...]) -> pa.Array:
+        if not words:
+            return text
+        found = to_numpy(pc.is_in(text, from_strings(words)), np.bool_)
+        self._count(_counts(text, found, len(words)))
+        return without(text, found)
 
 
-def _counts(text: pa.Array, cells: np.ndarray, most: int | None = None) -> dict[str, int]:
+def _counts(text: pa.Array, cells: np.ndarray, most: int) -> dict[str, int]:
     counts = text.filter(from_numpy(cells, pa.bool_())).value_counts()[:most]
     return dict(zip(counts.field("values").to_pylist(), counts.field("counts").to_pylist(), strict=True))
 
 
+def _floats(numbers: Column) -> np.ndarray:
+    """Return the numbers without their nulls."""
+    numbers = numbers.cast(pa.string()) if pa.types.is_decimal(numbers.type) else numbers
+    return to_numpy(whole(numbers.drop_null().cast(pa.float64(), safe=False)), np.float64)
+
+
+def _range(numbers: Column) -> tuple[float | None, float | None, tuple[tuple[float, int], ...]]:
+    """Return the lowest and highest number, after setting aside the round ones at both ends with their counts."""
+    if numbers.null_count < len(numbers) and numbers.type != pa.float16():
+        ends = _MIN_MAX.call([numbers])
+        low = float(ends[0].as_py())
+        high = float(ends[1].as_py())
+        if math.isfinite(high - low) and not gap_codes.is_round(low) and not gap_codes.is_round(high):
+            return low, high, ()
+    values = _floats(numbers)
+    values = values[np.isfinite(values)]
+    codes = []
+    for find_end in (np.min, np.max):
+        for _ in range(MOST_CODES):
+            end = float(find_end(values)) if len(values) else 0
+            if not gap_codes.is_round(end):
+                break
+            is_code = values == end
+            codes.append((gap_codes.as_written(end), int(is_code.sum())))
+            values = values[~is_code]
+    return (float(values.min()), float(values.max()), tuple(codes)) if len(values) else (None, None, tuple(codes))
+
+
+def _drop_numbers(numbers: Column, markers: dict[float, str], counts: dict[str, int]) -> Column:
+    """Take out the numbers that equal a marker, and add them to `counts`."""
+    if not markers or not is_number(numbers.type):
+        return numbers
+    numbers = whole(numbers)
+    plain = numbers.cast(pa.string()).cast(pa.float64()) if pa.types.is_decimal(numbers.type) else numbers
+    letter = "f" if pa.types.is_floating(plain.type) else "i" if pa.types.is_signed_integer(plain.type) else "u"
+    values = to_numpy(plain, f"{letter}{plain.type.byte_width}")
+    for value, marker in markers.items():
+        with np.errstate(over="ignore"):  # the marker is rounded to the column's precision, as its cells were
+            found = values == value if abs(value) < gap_codes.HUGE else np.isclose(values, value, rtol=1e-6)
+        found &= is_valid(numbers)
+        if found.any():
+            counts[marker] = counts.get(marker, 0) + int(found.sum())
+            numbers = without(numbers, found)
+    return numbers
+
+
+def _finish_numbers(numbers: Column, form: Form, counts: dict[str, int]) -> Column:
+    """Take out the gap codes, or turn counts of time into timestamps."""
+    if not form.tick:
+        return _drop_numbers(numbers, {code: f"{code:.15g}" for code in form.codes}, counts)
+    floats = whole(numbers.cast(pa.float64(), safe=False))
+    valid = is_valid(floats) & np.isfinite(to_numpy(floats, np.float64))
+    ticks = np.where(valid, to_numpy(floats, np.float64), 0)
+    if form.tick == dates.DAY:  # a fraction of a day is exact to a millisecond at best
+        micros = np.round((ticks - _SPREADSHEET_DAYS_BEFORE_1970) * form.tick, -3)
+    else:
+        micros = np.round(ticks * form.tick)
+    return from_numpy(micros.clip(*NO_SPAN).astype(np.int64), TYPES[form.kind], valid)
+
+
+def _fill(values: Column, blank: np.ndarray, rules: Rules) -> Column:
+    """Put the value that `empty` names into the blank cells."""
+    empty = rules.empty_number if rules.empty is None and is_number(values.type) else rules.empty
+    if empty is None:
+        return values
+    if isinstance(empty, float) and not empty.is_integer() and is_number(values.type):
+        values = values.cast(pa.float64(), safe=False)
+    try:
+        filler = from_strings([empty if isinstance(empty, str) else f"{empty:.15g}"]).cast(values.type)[0]
+    except pa.ArrowException:
+        raise InputError(f"empty is {empty!r}, which does not fit a column of {values.type}; correct it") from None
+    return pc.if_else(from_numpy(blank, pa.bool_()), filler, values)
+
+
 def _respell(text: pa.Array, time_format: str) -> pa.Array:
-    """Times in a declared format, in ISO 8601."""
+    """Return times of a declared format in ISO 8601."""
 
     def iso(cell: str) -> str:
         try:
             return datetime.strptime(cell, time_format).isoformat()
         except (ValueError, re.error):
-            if traits(shape_of(cell)) & GAP or _ISO.fullmatch(shape_of(cell)):  # ISO is how a sheet's dates arrive
+            [shape] = grammar.row_shapes([cell])
+            if grammar.traits(shape) & GAP or _ISO.fullmatch(shape):  # ISO is how a sheet's dates arrive
                 return cell
         raise InputError(f"the time {cell[:60]!r} does not fit time_format {time_format!r}; correct either")
 

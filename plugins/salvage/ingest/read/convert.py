@@ -1,180 +1,225 @@
 """Blocks of cells into typed tables.
 
-Columns take their form from the first block. Every later cell is checked against it, and where one does not fit, the
-file is read again with what all its cells have shown. So no value is lost to sampling, and memory stays at a few
-blocks.
+Columns take their form from the first block, while every cell adds to the evidence. Where the whole evidence gives
+other forms, the file is converted once more. So no value is lost to sampling, and memory stays at a few blocks.
 """
 
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, partial
-from itertools import chain
+from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
-from salvage.core.arrays import whole
-from salvage.core.tables import is_text, value_type
+from salvage.core import dates, grammar
+from salvage.core.arrays import from_numpy, is_valid, to_numpy, whole
+from salvage.core.tables import Column, is_number, is_text, value_type
 from salvage.errors import InputError
-from salvage.ingest.read import times, wincc, zones
-from salvage.ingest.read.cells import TextCells, TypedCells
-from salvage.ingest.read.evidence import TEXT, Evidence, Form, Rules, Tally
-from salvage.ingest.read.infer_types import Conventions, check_time
-from salvage.ingest.read.shapes import DECIMAL_MARKS, NUMBER, UNPLAIN
-from salvage.ingest.read.source import Block, Decimals, Source
-from salvage.settings.reading import Reading
+from salvage.ingest.read import zones
+from salvage.ingest.read.cells import TYPES, TextCells, TypedCells
+from salvage.ingest.read.evidence import NO_SPAN, ORDER_MATTERS, STATUS, Evidence, Form, RulesByColumn, join_columns
+from salvage.ingest.read.infer_types import Ambiguous, infer_forms, narrow
+from salvage.ingest.read.raw_table import Block, Floats, RawTable
+from salvage.ingest.results import Counts, add_counts
 
 MOST_THREADS = 4
-EARLY_BLOCKS = 32
-"""A first pass that meets a misfit this early starts again at once. Otherwise it reads on, to meet all others too."""
+_WINCC_DAYS_BEFORE_1970 = 25_569
 
 Columns = dict[str, TextCells | TypedCells]
 
 
 class _Piece(NamedTuple):
+    table: pa.Table
     evidence: dict[str, Evidence]
-    tallies: dict[str, Tally]
-    table: pa.Table | None
-    """None where a cell does not fit its column's form."""
+    markers: Counts
 
 
 class Converter:
-    def __init__(self, source: Source, options: Reading) -> None:
-        self.source, self.options = source, options
+    """Converts one file. `fixed` has the forms that its feed has decided otherwise than the file would alone."""
+
+    def __init__(self, raw: RawTable, rules: RulesByColumn, fixed: Mapping[str, Form]) -> None:
+        self.raw = raw
+        self.rules = rules
+        self.options = rules.options
+        self.fixed = fixed
         self.evidence: dict[str, Evidence] = {}
-        self.forms: dict[str, Form | None] = {}
-        """None for a column that is left out."""
-        self.tallies: dict[str, Tally] = {}
-        self.rows = self.passes = 0
+        self.forms: dict[str, Form] = {}
+        self.doubts: dict[str, InputError] = {}
+        self.markers: Counts = {}
         self.settled = False
-        self._types: dict[str, pa.DataType] = {}
-        self._rules = cache(partial(Rules.of, options=options))
 
     def tables(self) -> Iterator[pa.Table]:
-        """One pass over the file. What it gave is to be thrown away unless `settled` is true afterwards."""
+        """Make one pass over the file. What it gave is to be thrown away unless `settled` is true afterwards."""
         tables = self._pass()
         return zones.localized(tables, self.options.timezone, self.options.time) if self.options.timezone else tables
 
-    @property
-    def conventions(self) -> Conventions:
-        return Conventions.of(self.evidence, self.options, self.source)
-
-    def changed_any(self) -> bool:
-        """Whether the columns of a typed source have lost a cell to a marker, or taken another type."""
-        retyped = any(
-            holds_text(self._types[name]) and form and form.type != TEXT.type for name, form in self.forms.items()
-        )
-        return retyped or any(tally.markers for tally in self.tallies.values())
-
     def _pass(self) -> Iterator[pa.Table]:
-        self.tallies, self.rows, self.passes, fits = defaultdict(Tally), 0, self.passes + 1, True
-        blocks = iter(self.source.blocks())
-        columns = self._columns(next(blocks))
-        self._learn(_evidence(columns))
-        known, conventions = self.evidence, self.conventions
-        self.forms, doubt = self._decide_all()
+        is_second = bool(self.forms)
+        self.markers = {}
+        blocks = iter(self.raw.blocks())
+        floats = self._sampled_floats()
+        columns = self._columns(next(blocks), self._allowed(floats, self.forms or self.fixed))
+        if not is_second:
+            self.evidence = {name: cells.evidence for name, cells in columns.items()}
+            self._decide()
         first = self._convert(columns)
-        columns.clear()
-        if not doubt:
-            check_time(self.forms, known, self.options.time)
-        later = _ahead(partial(self._piece, block, known, conventions) for block in blocks)
-        for number, piece in enumerate(chain([first], later)):
-            self._learn(piece.evidence if number else {})
-            if piece.table is None and self.passes == 1 and number < EARLY_BLOCKS:
-                return
-            fits = fits and piece.table is not None
-            if fits and piece.table is not None:
-                self.rows += len(piece.table)
-                for name, tally in piece.tallies.items():
-                    self.tallies[name].add(tally)
-                yield piece.table
-        forms, doubt = (self.forms, doubt) if self.evidence == known else self._decide_all()
-        if doubt:
-            raise doubt
-        self.settled = fits and self.forms == forms
+        del columns
+        add_counts(self.markers, first.markers)
+        yield first.table
+        used = self.forms
+        known = self.evidence
+        for piece in self._later(blocks, floats):
+            self.evidence = known if is_second else join_columns([self.evidence, piece.evidence])
+            add_counts(self.markers, piece.markers)
+            yield piece.table
+        if self.evidence is not known:
+            self._decide()
+        for doubt in self.doubts.values():
+            if not isinstance(doubt, Ambiguous):
+                raise doubt
+        self.settled = self.forms == used
 
-    def _piece(self, block: Block, known: dict[str, Evidence], conventions: Conventions) -> _Piece:
-        columns = self._columns(block)
-        for name, cells in columns.items():
-            seen = known[name].join(cells.evidence) if name in known else None
-            if seen is None or (seen != known[name] and self._decide(name, seen, conventions)[0] != self.forms[name]):
-                return _Piece(_evidence(columns), {}, None)
-        return self._convert(columns)
+    def _decide(self) -> None:
+        decisions = infer_forms(self.evidence, self.options)
+        self.doubts = {name: doubt for name, (_, doubt) in decisions.items() if doubt and name not in self.fixed}
+        self.forms = {name: narrow(form, self.evidence[name]) for name, (form, _) in decisions.items()}
+        for name in self.raw.unnamed & self.forms.keys():
+            if not self.evidence[name].some & (grammar.VALUE | grammar.WORD | grammar.MARKER | STATUS):
+                self.forms[name] = Form("omitted")
+        self.forms.update(self.fixed)
 
-    def _columns(self, block: Block) -> Columns:
-        table, decimals, unmarked = block(self._permit)
+    def _later(self, blocks: Iterator[Block], floats: Floats) -> Iterator[_Piece]:
+        """Convert a few blocks ahead on threads, and yield them in order."""
+        block = next(blocks, None)
+        if block is None:
+            return
+        threads = min(pa.cpu_count(), MOST_THREADS)
+        waiting: deque[Future[_Piece]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            while block is not None:
+                waiting.append(pool.submit(self._piece, block, self._proved_floats(floats)))
+                if len(waiting) > threads:
+                    yield waiting.popleft().result()
+                block = next(blocks, None)
+            while waiting:
+                yield waiting.popleft().result()
+
+    def _piece(self, block: Block, floats: Floats) -> _Piece:
+        return self._convert(self._columns(block, floats))
+
+    def _sampled_floats(self) -> Floats:
+        """Return the columns in whose sample there are only plain decimals and one kind of gap."""
+        found = {shape: grammar.traits(shape) for shape in set().union(*self.raw.sample.values())}
+        marks = [mark for mark in ".," if any(bits & grammar.NUMBER == grammar.MARKS[mark] for bits in found.values())]
+        if not marks and not self.raw.traits:  # between commas, the point needs no proof
+            marks = ["."]
+        if len(marks) != 1 or self.options.decimal not in (None, marks[0]) or (marks == [","] and not self.raw.traits):
+            return Floats(decimal="")
+        [decimal] = marks
+        gap = max((shape for shape, bits in found.items() if bits & grammar.GAP and "9" not in shape), default="")
+        plain = {shape for shape, bits in found.items() if _is_plain(bits, bits, decimal)}
+        decimals = {shape for shape in plain if decimal in shape}
+        plain.add(gap)
+        sample = self.raw.sample.items()
+        return Floats(frozenset(name for name, shapes in sample if shapes <= plain and shapes & decimals), decimal, gap)
+
+    def _proved_floats(self, floats: Floats) -> Floats:
+        """Return the columns that have had only plain decimals and that one kind of gap so far."""
+        columns = (
+            name
+            for name, seen in (self.evidence.items() if floats.decimal else ())
+            if _is_plain(seen.every, seen.some, floats.decimal) and seen.some & grammar.HAS_MARK[floats.decimal]
+            if self.markers.get(name, {}).keys() <= {floats.gap, *self.rules[name].missing}
+        )
+        return self._allowed(floats._replace(columns=frozenset(columns)), self.forms)
+
+    def _allowed(self, floats: Floats, forms: Mapping[str, Form]) -> Floats:
+        wanted = ("float", floats.decimal)
+        options = self.options
+        ruled = [name for name in (*options.time, options.id, options.group) if name]
+        ruled += [name for name, own in options.columns.items() if own.text or own.keep]
+        ruled += [name for name, form in forms.items() if form[:2] != wanted]
+        return floats._replace(columns=floats.columns.difference(ruled))
+
+    def _columns(self, block: Block, floats: Floats) -> Columns:
+        table = block(floats)
         columns: Columns = {}
-        for name, cells in zip(table.column_names, map(whole, table.columns), strict=True):
-            self._types[name] = kind = cells.type
-            if holds_text(kind):
-                text = cells if kind == TEXT.type else cells.cast(TEXT.type)
-                columns[name] = TextCells(text, self._rules(name), trim=not self.source.typed)
+        for name, cells in zip(table.column_names, table.columns, strict=True):
+            kind = cells.type
+            if name in floats.columns and kind == TYPES["float"]:
+                columns[name] = TypedCells(cells, self.rules[name], self.raw.traits, floats)
+            elif is_text(value_type(kind)):
+                text = whole(cells if kind == TYPES["text"] else cells.cast(pa.string()))
+                columns[name] = TextCells(text, self.rules[name], self.raw.traits, self.options.decimal)
             else:
-                columns[name] = TypedCells(cells, self._rules(name), decimals, name in unmarked)
-        wincc.settle_dates(columns)
+                _check_stored_time(name, kind, self.options.time)
+                columns[name] = TypedCells(cells, self.rules[name], self.raw.traits)
+        if "Time_ms" in columns and isinstance(columns.get("TimeString"), TextCells):
+            _settle_wincc_dates(columns["TimeString"], columns["Time_ms"].values)  # type: ignore[arg-type]
         return columns
-
-    def _permit(self, names: set[str], decimals: Decimals) -> set[str]:
-        mark, unseen, gaps = DECIMAL_MARKS[decimals.mark], Evidence(), {decimals.gap}
-        odd = UNPLAIN[mark]
-
-        def is_plain(seen: Evidence, rules: Rules) -> bool:
-            unruled = not (rules.as_text or rules.time_format or rules.keep)
-            return bool(unruled and seen.every & rules.marks & mark and not seen.some & odd and seen.gaps <= gaps)
-
-        return {name for name in names if is_plain(self.evidence.get(name, unseen), self._rules(name))}
 
     def _convert(self, columns: Columns) -> _Piece:
         rows = len(next(iter(columns.values())).values) if columns else 0
-        arrays, tallies = {}, {}
+        arrays = {}
         for name, form in self.forms.items():
-            if form is not None:
-                arrays[name], tally = (
-                    columns[name].convert(form) if name in columns else (pa.nulls(rows, form.type), None)
-                )
-                if tally is not None:
-                    tallies[name] = tally
-        if len(pair := self.options.time) == 2 and pair[0] in arrays and pair[1] in arrays:
-            arrays[pair[0]], arrays[pair[1]] = times.carry_end_of_day(arrays[pair[0]], arrays[pair[1]])
-        return _Piece(_evidence(columns), tallies, pa.Table.from_arrays(list(arrays.values()), list(arrays)))
-
-    def _learn(self, evidence: dict[str, Evidence]) -> None:
-        known = self.evidence  # is replaced, not changed, since other threads read it
-        self.evidence = known | {name: known.get(name, seen).join(seen) for name, seen in evidence.items()}
-
-    def _decide_all(self) -> tuple[dict[str, Form | None], InputError | None]:
-        conventions = self.conventions
-        decided = {name: self._decide(name, seen, conventions) for name, seen in self.evidence.items()}
-        doubts = (doubt for _, doubt in decided.values() if doubt)
-        return {name: form for name, (form, _) in decided.items()}, next(doubts, None)
-
-    def _decide(self, name: str, seen: Evidence, conventions: Conventions) -> tuple[Form | None, InputError | None]:
-        if name in self.source.unnamed and not seen.filled:
-            return None, None
-        if self.source.typed and not holds_text(self._types[name]):
-            return Form(self._types[name]), None
-        if self.source.typed and name not in self.options.time and not (seen.filled and seen.every & NUMBER):
-            return seen.text_form, None
-        return conventions.decide(name, seen)
+            if form.kind != "omitted":
+                arrays[name] = columns[name].convert(form) if name in columns else pa.nulls(rows, TYPES[form.kind])
+            if form.kind == "instant" and self.options.timezone:
+                arrays[name] = arrays[name].cast(pa.timestamp("us", self.options.timezone))
+        time = self.options.time
+        if len(time) == 2 and set(time) <= arrays.keys():
+            arrays.update(zip(time, _carry_end_of_day(whole(arrays[time[0]]), whole(arrays[time[1]])), strict=True))
+        return _Piece(
+            table=pa.Table.from_arrays(list(arrays.values()), list(arrays)),
+            evidence={name: cells.evidence for name, cells in columns.items()},
+            markers={name: cells.markers for name, cells in columns.items() if cells.markers},
+        )
 
 
-def holds_text(kind: pa.DataType) -> bool:
-    return kind != pa.float64() and is_text(value_type(kind))
+def _is_plain(every: int, some: int, decimal: str) -> bool:
+    odd = grammar.HAS_MARK[grammar.OTHER_MARK[decimal]] | grammar.DECORATED | grammar.WORD
+    return bool(every & grammar.MARKS[decimal] and not some & odd)
 
 
-def _evidence(columns: Columns) -> dict[str, Evidence]:
-    return {name: cells.evidence for name, cells in columns.items()}
+def _check_stored_time(name: str, kind: pa.DataType, time: list[str]) -> None:
+    if name not in time or pa.types.is_null(kind):
+        return
+    is_clock = pa.types.is_time(kind) or pa.types.is_duration(kind)
+    is_date = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+    if len(time) == 1:
+        fits = is_clock or is_date or (is_number(kind) and not pa.types.is_decimal(kind))
+    else:
+        fits = is_date if name == time[0] else is_clock
+    if not fits:
+        raise InputError(f"the time column {name!r} holds {kind}, which is no date or time of day; name another")
 
 
-def _ahead(jobs: Iterable[Callable[[], _Piece]]) -> Iterator[_Piece]:
-    """Run a few jobs ahead on threads, and give their results in order."""
-    threads = min(pa.cpu_count(), MOST_THREADS)
-    waiting: deque[Future[_Piece]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for job in jobs:
-            waiting.append(pool.submit(job))
-            if len(waiting) > threads + 1:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+def _settle_wincc_dates(spelled: TextCells, counted: Column) -> None:
+    """WinCC writes each time twice: spelled for the locale, and in millionths of a day, which tell the order."""
+    if not spelled.evidence.some & ORDER_MATTERS:
+        return
+    with suppress(pa.ArrowException):
+        days = grammar.parse_numbers(counted)
+        micros = (to_numpy(days, np.float64) / 1e6 - _WINCC_DAYS_BEFORE_1970) * dates.DAY
+        agreeing = set()
+        for order in dates.ORDERS:
+            instants, valid = spelled.instants((order, order))
+            if np.all(np.abs(instants - micros) < dates.DAY / 2, where=valid & is_valid(days)):
+                agreeing.add(order)
+        spans = tuple((key, span if key[1:] in agreeing else NO_SPAN) for key, span in spelled.evidence.spans)
+        if any(span != NO_SPAN for _, span in spans):
+            spelled.evidence = spelled.evidence._replace(spans=spans)
+
+
+def _carry_end_of_day(days: pa.Array, clock: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Turn 24:00 into 00:00 of the next date."""
+    if clock.type != TYPES["clock"]:
+        return days, clock
+    micros = to_numpy(clock, np.int64)
+    late = (micros == dates.DAY) & is_valid(clock)
+    if late.any() and days.type in (TYPES["date"], TYPES["timestamp"]):
+        next_days = to_numpy(days.cast(TYPES["timestamp"]), np.int64) + dates.DAY * late
+        days = from_numpy(next_days, TYPES["timestamp"], is_valid(days)).cast(days.type)
+    return days, from_numpy(micros % dates.DAY, clock.type, is_valid(clock))

@@ -1,77 +1,106 @@
-"""CSV and its relatives: find the table in the text, and cut it into blocks of whole rows."""
+"""CSV and its relatives: find the table in the text, cut it into blocks of whole rows, and let Arrow split them."""
 
 import csv
 import io
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from statistics import mode
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
+from salvage.core import grammar
+from salvage.core.arrays import from_numpy, is_valid, text_buffers, to_numpy, whole
 from salvage.errors import InputError
-from salvage.ingest.read import limits, names
-from salvage.ingest.read import multiple_tables as several
-from salvage.ingest.read.find_table import NUMERAL, TIME, WORD, Layout, Row, find_layout, is_blank, pattern_of
-from salvage.ingest.read.shapes import shape_of
-from salvage.ingest.read.source import Block, Permit, Rows, Source
-from salvage.ingest.read.splitting import Splitter
+from salvage.ingest.read import multiple_tables
+from salvage.ingest.read.find_table import NUMERAL, TIME, WORD, Row, TablePosition, find_table, is_blank, pattern_of
+from salvage.ingest.read.raw_table import (
+    NO_COMMAS,
+    SEMICOLONS,
+    Block,
+    Floats,
+    RawTable,
+    check_width,
+    distinct_names,
+    tidy_name,
+)
 from salvage.settings.reading import Reading
 
 HEAD_BYTES = 4 << 20
 HEAD_ROWS = 200
-BLOCK_ROWS = range(640, 16_384)
-"""Each column of a block costs time, so a wide table has longer blocks, of about these cells, up to these bytes."""
-BLOCK_CELLS = 4_000_000
-BLOCK_BYTES = 56 << 20
-LARGE_BYTES = 150_000_000
+BLOCK_ROWS = 32_768
+BLOCK_BYTES = 24 << 20
+"""Each column of a block costs time, so blocks are as long as memory allows."""
+CHUNK_BYTES = 1 << 19
+CHUNK_ROWS = 500
+"""Arrow splits a block in chunks, which are fastest when they fit the processor's cache."""
+MAX_CELL_BYTES = 131_072
+MAX_PADDING = 20
+"""Cells added to short rows for each byte of a block. More is a misjudged table, which would fill the memory."""
 FOOTER_ROWS = 30
 STEADY_ROWS = 20
 DELIMITERS = "\t;|,"
 """By preference: where a comma and another fit alike, the comma is a decimal mark."""
+LONG_CELL = f"a cell is longer than {MAX_CELL_BYTES:,} bytes; shorten it, or close the quote that opens it"
+_CUT = "it ends in the middle of a row; copy it again, or end its last line if it is complete"
+_SEP_LINE = re.compile(r'"?sep=([\t !#-~])"?[\t;,\s]*', re.IGNORECASE)
 
 Lines = Callable[[int], Iterator[bytes]]
 """Gives a text from its start in blocks of whole lines, each of about the size that it is told."""
 
-_CUT = "it ends in the middle of a row; copy it again, or end its last line if it is complete"
 
-
-def find(lines: Lines, options: Reading, size: int = 0, delimiter: str | None = None) -> tuple["Data", Source]:
-    """`delimiter` is given for text that Salvage has written itself, from a sheet."""
-    head = next(lines(HEAD_BYTES), b"")
+def open_delimited(lines: Lines, options: Reading, is_sheet: bool = False) -> RawTable:
+    """Find the table in a text. A sheet has been spelled with tabs, and its user counts rows, not lines."""
+    opening = list(islice(lines(HEAD_BYTES), 2))
+    head = opening[0] if opening else b""
     top = _first_lines(head, HEAD_ROWS + (options.header or 0)) or [""]
-    stated = re.fullmatch(r'"?sep=([\t !#-~])"?[\t;,\s]*', top[0], re.IGNORECASE)
-    separator = delimiter or options.delimiter or (stated[1] if stated else _sniff(top))
-    if end := several.stacked(head, separator, options.header):
-        top, lines = _first_lines(head[:end], len(top)), lambda _: iter([head[:end]])
-    rows, starts = _split_rows(["\n", *top[1:]] if stated else top, separator)
-    above = list(range(len(starts))) if delimiter else starts  # a sheet's user counts rows, not lines
-    layout = find_layout(rows, options, _row_on_line(rows, above, options.header) if options.header else None)
-    places = several.side_by_side(layout, rows, options.table)
-    given = [names.tidy(layout.names[place]) for place in places]
-    chosen, renamed = names.distinct(given)
+    stated = _SEP_LINE.fullmatch(top[0])
+    delimiter = "\t" if is_sheet else options.delimiter or (stated[1] if stated else _sniff(top))
+    end = multiple_tables.stacked(head, delimiter, options.header)
+    if end:
+        opening = [head[:end]]
+        top = _first_lines(head[:end], len(top))
+    rows, starts = _split_rows(["\n", *top[1:]] if stated else top, delimiter)
+    above = list(range(len(starts))) if is_sheet else starts
+    position = find_table(rows, options, _row_on_line(rows, above, options.header) if options.header else None)
+    places = multiple_tables.side_by_side(position, rows, options.table)
+    given = [tidy_name(position.names[place]) for place in places]
+    names, renamed = distinct_names(given)
 
-    how = [] if delimiter else [f"delimiter {separator!r}"]
-    how.append("no header" if layout.header is None else f"names on line {above[layout.header] + 1}")
-    if layout.start != (0 if layout.header is None else layout.header + 1):
-        how.append(f"data from line {above[layout.start] + 1}")
-    loose = separator == " " or any(f'{separator} "' in line for line in top)
-    repeatable = layout.header is not None and (NUMERAL in layout.body.columns or TIME in layout.body.columns)
-    block_rows = min(BLOCK_ROWS.stop, max(BLOCK_ROWS.start, BLOCK_CELLS // len(layout.names)))
-    large = size > LARGE_BYTES
-    data = Data(
-        lines=lines,
-        layout=layout,
-        splitter=Splitter(separator, len(layout.names), dict(zip(places, chosen, strict=True)), loose, large, how),
-        skip=len("".join(top[: starts[layout.start]]).encode()),
-        header=top[starts[layout.header or 0]].encode() if repeatable else b"",
-        block_bytes=max(HEAD_BYTES, min(BLOCK_BYTES, block_rows * len(top[len(top) // 2]))),
-        words={cell.strip() for row in rows[layout.start :][: max(1, len(rows) // 2 - 4)] for cell in row[:3]},
+    how = [] if is_sheet else [f"delimiter {delimiter!r}"]
+    how.append("no header" if position.header is None else f"names on line {above[position.header] + 1}")
+    if position.start != (0 if position.header is None else position.header + 1):
+        how.append(f"data from line {above[position.start] + 1}")
+    has_values = NUMERAL in position.body.columns or TIME in position.body.columns
+    block_bytes = min(BLOCK_BYTES, max(HEAD_BYTES, BLOCK_ROWS * len(top[len(top) // 2])))
+    text = _Text(
+        chunks=partial(iter, opening) if len(opening) == 1 else partial(lines, block_bytes),
+        position=position,
+        delimiter=delimiter,
+        columns=dict(zip(places, names, strict=True)),
+        preamble="".join(top[: starts[position.start]]).encode(),
+        header=top[starts[position.header]].encode() if position.header is not None and has_values else b"",
+        is_padded=delimiter == " " or f'{delimiter} "' in "".join(top),
+        chunk_bytes=max(CHUNK_BYTES, CHUNK_ROWS * len(top[len(top) // 2])),
+        kept={word for rules in options.columns.values() for word in rules.keep},
+        notes=[],
     )
-    unnamed = {name for name, old in zip(chosen, given, strict=True) if not old}
-    return data, Source(data.blocks, how, renamed, separator, unnamed, spelled=bool(delimiter), large=large)
+    shapes = [grammar.row_shapes(row) for row in position.body.sample if len(row) == len(position.names)]
+    by_place = list(zip(*shapes, strict=True))
+    return RawTable(
+        blocks=text.blocks,
+        how=how,
+        traits={",": 0, ";": SEMICOLONS}.get(delimiter, NO_COMMAS),
+        renamed=renamed,
+        unnamed={name for name, old in zip(names, given, strict=True) if not old},
+        sample={name: set(by_place[place]) if shapes else set() for place, name in text.columns.items()},
+        notes=text.notes,
+    )
 
 
 def _first_lines(head: bytes, count: int) -> list[str]:
@@ -79,11 +108,12 @@ def _first_lines(head: bytes, count: int) -> list[str]:
 
 
 def _split_rows(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]:
-    """The rows, and the number of lines above each."""
+    """Return the rows, and the number of lines above each."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows, starts = [], [0]
+    rows = []
+    starts = [0]
     for row in reader:
-        limits.check_width(len(row))
+        check_width(len(row))
         rows.append(row)
         starts.append(reader.line_num)
     if all(map(is_blank, rows)):
@@ -99,10 +129,14 @@ def _row_on_line(rows: list[Row], starts: list[int], line: int) -> int:
 
 
 def _sniff(lines: list[str]) -> str:
-    """Sniffer wants a delimiter as often on every line, so it is not shown titles, remarks and short rows."""
-    sample = [line for line in re.sub(r'"[^"]*"', "q", "".join(lines[:40])).splitlines() if line.strip()] or [""]
+    """Return the delimiter. Sniffer wants it as often on every line, so it is not shown titles and short rows."""
+    text = re.sub(r'"[^"]*"', "q", "".join(lines[:40]))
+    marks = [mark for mark in DELIMITERS if mark in text]
+    if marks == [","] and " " not in text.partition(",")[0]:
+        return ","
+    sample = [line for line in text.splitlines() if line.strip()] or [""]
     typical = sample[len(sample) * 2 // 3]
-    marks = [mark for mark in DELIMITERS if sum(mark in line for line in sample) * 2 >= len(sample)]
+    marks = [mark for mark in marks if sum(mark in line for line in sample) * 2 >= len(sample)]
     marks = marks or [mark for mark in DELIMITERS if mark in typical]
     if len(marks) == 1:
         return marks[0]
@@ -120,71 +154,197 @@ def _sniff(lines: list[str]) -> str:
 
 
 @dataclass(frozen=True)
-class Data:
-    lines: Lines
-    layout: Layout
-    splitter: Splitter
-    skip: int
-    """Bytes above the data."""
+class _Text:
+    chunks: Callable[[], Iterator[bytes]]
+    position: TablePosition
+    delimiter: str
+    columns: dict[int, str]
+    """The names of the places to read."""
+    preamble: bytes
     header: bytes
     """The line of names, which comes again where exports were joined."""
-    block_bytes: int
-    words: set[str]
-    """Those that start the first rows, and so do not mark a total."""
+    is_padded: bool
+    """Whether spaces stand between the cells in a way that Arrow does not read."""
+    chunk_bytes: int
+    kept: set[str]
+    notes: list[str]
 
     def blocks(self) -> Iterator[Block]:
-        blocks = self.lines(self.block_bytes)
-        last = next(blocks)[self.skip :]
-        for block in blocks:
-            if len(block) < HEAD_BYTES // 64 or self.ends_in_quotes(last):  # a footer or a cell must not be split
-                if len(last) > 3 * BLOCK_BYTES:
-                    raise InputError(limits.LONG_CELL)
-                last += block
+        chunks = self.chunks()
+        last = next(chunks)[len(self.preamble) :]
+        for chunk in chunks:
+            if len(chunk) < HEAD_BYTES // 64 or self._ends_in_quotes(last):  # a footer or a cell must not be split
+                if len(last) > 3 * max(BLOCK_BYTES, MAX_CELL_BYTES):
+                    raise InputError(LONG_CELL)
+                last += chunk
             else:
                 yield partial(self._split, last)
-                last = block
-        if self.ends_in_quotes(last):
+                last = chunk
+        if self._ends_in_quotes(last):
             raise InputError(f"a quote is never closed, or {_CUT}")
-        yield partial(self._split, self.without_footer(last))
+        yield partial(self._split, self._without_footer(last))
 
-    def _split(self, block: bytes, permit: Permit) -> Rows:
-        if self.header:
-            block = block.removeprefix(self.header).replace(b"\n" + self.header, b"\n")
-        return self.splitter.split(block, permit)
+    def _split(self, block: bytes, floats: Floats) -> pa.Table:
+        """Try with floats, then with every cell as text, then with the rows made regular."""
+        table = None
+        if floats.columns and not self.is_padded:
+            table = self._parse(block, floats)  # this fails on any line that is no data
+        if table is not None:
+            return table if floats.gap else _without_blank_rows(table)
+        block = self._without_preambles(block)
+        table = None if self.is_padded else self._parse(block, Floats())
+        if table is None:
+            table = self._parse(self._regular(block), Floats())
+        if table is None:
+            raise InputError("its quotes do not pair up; export it again")
+        self._refuse_other_names(table)
+        return _without_blank_rows(table)
 
-    def ends_in_quotes(self, block: bytes) -> bool:
+    def _parse(self, block: bytes, floats: Floats) -> pa.Table | None:
+        """Return None where a row has another length, or a float column holds something else."""
+        has_quotes = b'"' in block
+        columns = tuple(self.columns.items())
+        options = _csv_options(columns, len(self.position.names), self.delimiter, floats, has_quotes, self.chunk_bytes)
+        try:
+            table = pyarrow.csv.read_csv(pa.py_buffer(block or b"\n"), *options)
+        except pa.ArrowInvalid:
+            return None
+        if floats.columns and (b"n" in block or b"N" in block):  # Arrow reads NaN and inf, which are markers to count
+            for name in floats.columns:
+                if not all(np.isfinite(to_numpy(chunk, np.float64)).all() for chunk in table[name].chunks):
+                    return None
+        for name in set(self.columns.values()) - floats.columns if len(block) > MAX_CELL_BYTES else ():
+            if (pc.max(pc.binary_length(table[name])).as_py() or 0) > MAX_CELL_BYTES:
+                raise InputError(LONG_CELL)
+        return table
+
+    def _rows(self, text: bytes) -> Iterator[Row]:
+        return csv.reader(io.StringIO(text.decode(), newline=""), delimiter=self.delimiter, skipinitialspace=True)
+
+    def _note(self, remark: str) -> None:
+        if remark not in self.notes:
+            self.notes.append(remark)
+
+    def _without_preambles(self, block: bytes) -> bytes:
+        """Leave out the titles, names, units and # remarks that come again where exports were joined."""
+        if self.header and b"#" in block and self.position.body.columns[0] != WORD:
+            block = re.sub(rb"(?<![^\r\n])#(?: |[a-z]+,)[^\r\n]*", b"", block)
+        if self.header and self.header in block:
+            repeated = set(self.preamble.splitlines())
+            block = b"".join(line for line in block.splitlines(True) if line.rstrip(b"\r\n") not in repeated)
+        return block
+
+    def _regular(self, block: bytes) -> bytes:
+        """Write the rows again, all of one length."""
+        width = len(self.position.names)
+        written = io.StringIO()
+        writer = csv.writer(written, delimiter=self.delimiter)
+        padding = 0
+        for row in self._rows(block):
+            if not is_blank(row[width:]) or padding > MAX_PADDING * len(block) + 100_000:
+                raise InputError(
+                    f"the row {self.delimiter.join(row)[:60]!r} has {len(row)} cells where the table has {width}; "
+                    "correct it, or set delimiter or header if the table was misjudged"
+                )
+            if not is_blank(row):
+                padding += max(0, width - len(row))
+                writer.writerow(row[:width] + [""] * (width - len(row)))
+        return written.getvalue().encode()
+
+    def _refuse_other_names(self, table: pa.Table) -> None:
+        """Refuse a second table, whose columns would otherwise be read under the names of the first."""
+        body = self.position.body
+        values = [name for place, name in self.columns.items() if body.columns[place : place + 1] in (NUMERAL, TIME)]
+        if len(values) < 2 or len(self.columns) < len(self.position.names):
+            return
+        first, second = (table[name] for name in values[:2])
+        are_words = pc.and_(*(pc.match_substring_regex(cells, r"^\s*\pL") for cells in (first, second)))
+        for cells in table.filter(pc.and_(are_words, pc.not_equal(first, second)))[:STEADY_ROWS].to_pylist():
+            if body.is_names(list(cells.values())):
+                raise InputError(
+                    f"the row {self.delimiter.join(cells.values())[:60]!r} looks like the names of another table; "
+                    "give each table a file, set header to its line, or list its words under missing"
+                )
+
+    def _ends_in_quotes(self, block: bytes) -> bool:
         if b'"' not in block or np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"')) % 2 == 0:
             return False
         # A quote opens a cell only at its start: the one in `5" pipe` is a letter.
-        quoted = rb'"(?<![^\r\n%s]")[^"]*+(?:""[^"]*+)*+("|\Z)' % re.escape(self.splitter.delimiter.encode())
+        quoted = rb'"(?<![^\r\n%s]")[^"]*+(?:""[^"]*+)*+("|\Z)' % re.escape(self.delimiter.encode())
         return any(not match[1] for match in re.finditer(quoted, block))
 
-    def without_footer(self, block: bytes) -> bytes:
-        end, body = len(block), self.layout.body
+    def _without_footer(self, block: bytes) -> bytes:
+        end = len(block)
         for _ in range(FOOTER_ROWS):
             filled = self._filled_end(block, end)
-            start = max(block.rfind(b"\n", 0, filled), block.rfind(b"\r", 0, filled)) + 1
+            start = block.rfind(b"\n", 0, filled) + 1
+            start = block.rfind(b"\r", start, filled) + 1 or start
             line = block[start:end]
-            if line.count(b'"') % 2 or is_blank(row := next(self.splitter.rows(line), [])):
+            row = [] if line.count(b'"') % 2 else next(self._rows(line), [])
+            if is_blank(row):
                 break
             apart = len(block[self._filled_end(block, start) : start].splitlines()) > 1
-            if not body.is_footer(row, apart, self.words):
+            if not self.position.body.is_footer(row, apart, partial(self._is_category, block, start)):
                 if b"\n" not in line and b"\r" not in line and self._looks_cut(row, block[:start]):
                     raise InputError(_CUT)
                 break
-            self.splitter.note(f"footer {' '.join(row).strip()[:30]!r} left out")
+            self._note(f"the closing row {' '.join(row).strip()[:30]!r} is left out")
             end = start
         return block[:end]
 
+    def _is_category(self, block: bytes, end: int, word: str) -> bool:
+        """Tell whether a word such as Max is also a cell of a text column further up."""
+        if word in self.kept or WORD not in self.position.body.columns:
+            return word in self.kept
+        edge = rb'[^\r\n" %s]' % re.escape(self.delimiter.encode())
+        cell = re.compile(rb"(?<!%s)%s(?!%s)" % (edge, re.escape(word.encode()), edge))
+        everywhere = sum(len(cell.findall(chunk)) for chunk in self.chunks() if word.encode() in chunk)
+        return everywhere > len(cell.findall(self.preamble)) + len(cell.findall(block, end))
+
     def _looks_cut(self, row: Row, before: bytes) -> bool:
-        """Whether a last row without a line end lacks cells, or the end that its last cell has in all rows above."""
-        if len(row) < len(pattern_of(self.layout.names).rstrip() or self.layout.body.columns):
-            return True
+        """Tell whether a last row without a line end lacks cells, or the end that its last cell has in rows above."""
         lines = before[-(1 << 20) :].splitlines()[1:][-STEADY_ROWS:]
-        above = [shape_of(cells[-1]) for line in lines for cells in self.splitter.rows(line) if len(cells) == len(row)]
-        last = shape_of(row[-1])
+        rows = [cells for line in lines for cells in self._rows(line) if cells]
+        named = len(pattern_of(self.position.names).rstrip() or self.position.body.columns)
+        if len(row) < min(named, max(map(len, rows), default=named)):
+            return True
+        above = [grammar.row_shapes(cells)[-1] for cells in rows if len(cells) == len(row)]
+        last = grammar.row_shapes(row)[-1]
         return len(above) == STEADY_ROWS and all(shape != last and shape.startswith(last) for shape in above)
 
     def _filled_end(self, block: bytes, end: int) -> int:
-        """Where the last cell with anything in it ends, before `end`."""
-        return len(block[:end].rstrip(b' \t\r\n"' + self.splitter.delimiter.encode()))
+        """Return where the last cell with anything in it ends, before `end`."""
+        return len(block[:end].rstrip(b' \t\r\n"' + self.delimiter.encode()))
+
+
+@lru_cache(16)
+def _csv_options(
+    columns: tuple[tuple[int, str], ...], width: int, delimiter: str, floats: Floats, has_quotes: bool, chunk_bytes: int
+) -> tuple[object, ...]:
+    names = dict(columns)
+    types = {name: pa.float64() if name in floats.columns else pa.string() for name in names.values()}
+    all_names = [names.get(place, "") for place in range(width)]
+    return (
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=chunk_bytes, column_names=all_names),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types=types,
+            include_columns=list(types),
+            null_values=[floats.gap],
+            decimal_point=floats.decimal,
+        ),
+    )
+
+
+def _without_blank_rows(table: pa.Table) -> pa.Table:
+    blank = np.ones(len(table), bool)
+    for cells in map(whole, table.itercolumns()):
+        if cells.type == pa.string():
+            offsets = text_buffers(cells)[0]
+            blank &= (offsets[1:] == offsets[:-1]) | to_numpy(pc.utf8_is_space(cells), np.bool_)
+        else:
+            blank &= ~is_valid(cells)
+        if not blank.any():
+            return table
+    return table.filter(from_numpy(~blank, pa.bool_()))

@@ -1,96 +1,139 @@
-"""What is learnt of a column, block by block."""
+"""What the cells of a column show. Evidence adds up over blocks and files, however the rows were cut."""
 
-from collections import Counter
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from operator import and_, or_
+from typing import Literal, NamedTuple
 
-import pyarrow as pa
-
-from salvage.ingest.read.markers import ANYWHERE
-from salvage.ingest.read.shapes import ANYTHING, DECIMAL_MARKS, NUMBER, Trait
+from salvage.core.dates import DAY_FIRST
+from salvage.core.grammar import marker_value
 from salvage.settings.reading import ColumnRules, Reading
 
+ANYTHING = -1
 MOST_WORDS = 10
-_NO_RULES = ColumnRules.model_construct(missing=[], keep=[])
 
+# These bits continue the traits of `core.grammar` and `raw_table`.
+STORED = 1 << 20  # cells that came as numbers or times, not as text
+ORDER_MATTERS = 1 << 21  # a date that reads differently day first and month first
+END_OF_DAY = 1 << 22  # 24:00, which only its date can take up
+STATUS = 1 << 23  # a marker that would be a value in a text column, such as Bad
+LIMIT = 1 << 24  # a word that tells of a value, such as <0.5 or Err 12
 
-class Rules(NamedTuple):
-    """The settings that bear on one column."""
-
-    declared: list[str]
-    keep: list[str]
-    as_text: bool
-    time_format: str | None
-    marks: int
-    """The decimal marks that are allowed."""
-
-    @classmethod
-    def of(cls, name: str, options: Reading) -> "Rules":
-        own = options.columns.get(name, _NO_RULES)
-        declared = [marker.strip() for marker in [*options.missing, *own.missing] if marker not in own.keep]
-        return cls(
-            declared=[marker for marker in declared if marker],
-            keep=own.keep,
-            as_text=(own.text or name in (options.id, options.group)) and name not in options.time,
-            time_format=options.time_format if name in options.time[:1] else None,
-            marks=DECIMAL_MARKS[options.decimal],
-        )
+Kind = Literal["float", "int", "bool", "date", "timestamp", "instant", "clock", "text", "mixed", "stored", "omitted"]
+"""An instant has a zone. `mixed` is text from which status words are taken. `stored` keeps the file's own type."""
+Span = tuple[int, int]
+NO_SPAN = (-(2**62), 2**62)
+"""Stands for an order in which some date is impossible. It outlasts any join."""
 
 
 class Evidence(NamedTuple):
     every: int = ANYTHING
-    """The traits that all values have."""
+    """The traits that all values have. Gaps and words are no values."""
     some: int = 0
-    gaps: frozenset[str] = frozenset()
-    """How missing cells are spelled."""
+    """The traits that any cell has."""
+    values: int = 0
+    low: float | None = None
+    high: float | None = None
+    """The range of the numbers, without `codes`."""
+    codes: tuple[tuple[float, int], ...] = ()
+    """The round numbers at the ends of the range, and their cells."""
+    words: tuple[tuple[str, int], ...] = ()
+    """The first few words, and their cells."""
+    word_cells: int = 0
+    units: tuple[str, ...] = ()
+    spans: tuple[tuple[str, Span], ...] = ()
+    """The first and last time under each reading of dates such as 01/02/03: `/dmy`, `.mdy` and so on."""
     example: str = ""
     """The cell to quote in a refusal."""
 
-    @property
-    def filled(self) -> bool:
-        return self.every != ANYTHING or any(self.gaps)
 
-    @property
-    def text_form(self) -> "Form":
-        return WORDS_AMONG_NUMBERS if self.some & NUMBER and self.gaps - {"", *ANYWHERE} else TEXT
+def join(pieces: Sequence[Evidence]) -> Evidence:
+    """Return the evidence of all these cells together."""
+    if len(pieces) == 1:
+        return pieces[0]
+    every, some, values, lows, highs, codes, words, word_cells, units, spans, examples = zip(*pieces, strict=True)
+    by_reading: dict[str, list[int]] = defaultdict(list)
+    for pairs in filter(None, spans):
+        for reading, span in pairs:
+            by_reading[reading] += span
+    return Evidence(
+        every=reduce(and_, set(every)),
+        some=reduce(or_, set(some)),
+        values=sum(values),
+        low=min((low for low in lows if low is not None), default=None),
+        high=max((high for high in highs if high is not None), default=None),
+        codes=tuple(_add_counts(codes).items()),
+        words=tuple(_add_counts(words).most_common(MOST_WORDS + 1)),
+        word_cells=sum(word_cells),
+        units=tuple(sorted(set().union(*set(units)))),
+        spans=tuple((reading, (min(ends), max(ends))) for reading, ends in by_reading.items()),
+        # The piece that fits the fewest types has the cell that is at fault.
+        example=examples[every.index(min(set(every), key=lambda fits: (fits == ANYTHING, fits.bit_count())))],
+    )
 
-    def join(self, other: "Evidence") -> "Evidence":
-        if self.every == other.every and self.some == other.some and other.gaps <= self.gaps:
-            return self
-        every = self.every & other.every
-        example = (self.example or other.example) if every == self.every else other.example
-        return Evidence(every, self.some | other.some, self.gaps | other.gaps, example)
+
+def join_columns(tables: Iterable[Mapping[str, Evidence]]) -> dict[str, Evidence]:
+    pieces = defaultdict(list)
+    for columns in tables:
+        for name, seen in columns.items():
+            pieces[name].append(seen)
+    return {name: join(seen) for name, seen in pieces.items()}
+
+
+def _add_counts(counts: Iterable[tuple[tuple[object, int], ...]]) -> Counter:
+    total: Counter = Counter()
+    for pairs in filter(None, counts):
+        total.update(dict(pairs))
+    return total
 
 
 class Form(NamedTuple):
-    """How a column is read: its type, and the trait that gives the decimal mark or the order of day and month."""
+    """How a column is read."""
 
-    type: pa.DataType
-    way: int = 0
+    kind: Kind = "float"
+    decimal: str = "."
+    orders: tuple[str, str] = (DAY_FIRST, DAY_FIRST)
+    """Of dates with slashes or dashes, and of dates with dots."""
+    codes: tuple[float, ...] = ()
+    """Numbers that stand for a gap."""
+    tick: float = 0
+    """For numbers that count time, the microseconds in one."""
 
 
-TEXT = Form(pa.string())
-WORDS_AMONG_NUMBERS = Form(pa.string(), Trait.MARKER)
-"""Text from which status words are taken."""
+class Rules(NamedTuple):
+    """The settings that bear on the cells of one column."""
+
+    missing: tuple[str, ...]
+    keep: tuple[str, ...]
+    as_text: bool
+    time_format: str | None
+    empty: float | str | None
+    empty_number: float | None
+    """Stands in for `empty` if the column holds numbers."""
+
+    @property
+    def missing_numbers(self) -> dict[float, str]:
+        values = {marker_value(marker): marker for marker in self.missing}
+        return {value: marker for value, marker in values.items() if value is not None}
 
 
-@dataclass
-class Tally:
-    markers: Counter[str] = field(default_factory=Counter)
-    words: Counter[str] = field(default_factory=Counter)
-    """In a text column, the first few cells that are no number or date."""
-    word_cells: int = 0
-    value_cells: int = 0
+class RulesByColumn(dict[str, Rules]):
+    """Makes each column's rules when they are first asked for."""
 
-    def add(self, other: "Tally") -> None:
-        self.markers.update(other.markers)
-        self.word_cells += other.word_cells
-        self.value_cells += other.value_cells
-        for word, count in other.words.items():
-            if word in self.words or len(self.words) <= MOST_WORDS:
-                self.words[word] += count
+    def __init__(self, options: Reading) -> None:
+        self.options = options
 
-    def unlisted(self) -> dict[str, int]:
-        """The words of a column that would hold values without them: the words are few, or the values are many."""
-        enough = self.word_cells if len(self.words) > MOST_WORDS else 1
-        return dict(self.words.most_common(MOST_WORDS)) if self.value_cells >= enough else {}
+    def __missing__(self, name: str) -> Rules:
+        options = self.options
+        own = options.columns.get(name) or ColumnRules.model_construct(missing=[], keep=[], aggregate=[], aliases=[])
+        missing = [marker.strip() for marker in [*options.missing, *own.missing] if marker not in own.keep]
+        self[name] = Rules(
+            missing=tuple(filter(None, missing)),
+            keep=tuple(own.keep),
+            as_text=(own.text or name in (options.id, options.group)) and name not in options.time,
+            time_format=options.time_format if name in options.time[:1] else None,
+            empty=own.empty,
+            empty_number=None if name in options.role_columns else options.empty,
+        )
+        return self[name]

@@ -1,25 +1,35 @@
-"""Where the table lies among the titles, units and totals around it."""
+"""Where the table lies among the titles, settings, units and totals around it.
+
+The data is where the columns' types are steady. The names are the best row of words above it.
+"""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise, zip_longest
 from statistics import median_high
 
+from salvage.core import grammar
 from salvage.errors import InputError
-from salvage.ingest.read.shapes import DATE, NUMBER, Trait, row_shapes, traits
 from salvage.settings.reading import Reading
 
 Row = list[str]
 
 # A row's pattern has one of these letters for each cell.
-BLANK, MARKER, NUMERAL, TIME, WORD = " ", "m", "n", "t", "w"
+BLANK = " "
+MARKER = "m"
+NUMERAL = "n"
+TIME = "t"
+WORD = "w"
+SAMPLE_ROWS = 6
 
 _UNIT = re.compile(
-    r"[\[(].*[\])]|.{0,8}[°%‰²³µ/^].{0,8}|[mkMGc]?([mslLgtVAWJNKCFh]|Pa|Wh|Hz|VA|var|bar[ag]?|m[23])"
-    r"|(?i:deg ?[CF]?|psi[ag]?|pp[mb]|rpm|mph|gpm|sec|min|NTU|TS|RN|Smp|Avg|units?|-|(yy|dd|mm|hh)[-/.: ymdhs]+)"
+    rf"[\[(].*[\])]|.{{0,8}}[°%‰²³µ/^].{{0,8}}|{grammar.UNIT}|[CF]"
+    r"|(?i:TS|RN|Smp|Avg|units?|-|(yy|dd|mm|hh)[-/.: ymdhs]+)"
 )
 _TIME_NAME = re.compile("time|date|zeit|datum|fecha|hora|heure", re.IGNORECASE)
+_CAPTION = re.compile(r"serial|s/n|channel|range|scale|offset|gain|limit|address|sensor|\bid\b|:$", re.IGNORECASE)
 _SUMMARY = re.compile(
     r"\$RT_COUNT\$|((grand|sub) ?)?(totals?|totale|sum|summe|somme|suma|gesamt|average|avg|mean|mittelwert|moyenne"
     r"|median|min|minimum|max|maximum|count|std|stdev|std\.? dev\.?|standard deviation):?",
@@ -29,28 +39,43 @@ _SUMMARY = re.compile(
 
 @lru_cache(1 << 12)
 def _letter(shape: str) -> str:
-    found = traits(shape.strip())
-    if found & (NUMBER | Trait.BOOLEAN):
+    found = grammar.traits(shape.strip())
+    if found & (grammar.NUMBER | grammar.BOOLEAN):
         return NUMERAL
-    if found & (DATE | Trait.CLOCK):
+    if found & (grammar.DATE | grammar.CLOCK):
         return TIME
-    return BLANK if found & Trait.BLANK else MARKER if found & Trait.MARKER else WORD
+    if found & grammar.BLANK:
+        return BLANK
+    return MARKER if found & grammar.MARKER else WORD
 
 
 def pattern_of(row: Row) -> str:
-    return "".join(map(_letter, row_shapes(row)))
-
-
-def _cells(row: Row, letters: str) -> list[str]:
-    return [cell.strip() for cell, letter in zip(row, pattern_of(row), strict=True) if letter in letters]
+    return "".join(map(_letter, grammar.row_shapes(row)))
 
 
 def is_blank(row: Row) -> bool:
     return not "".join(row).strip()
 
 
+def _cells(row: Row, letters: str) -> list[str]:
+    return [cell.strip() for cell, letter in zip(row, pattern_of(row), strict=True) if letter in letters]
+
+
 def _filled(pattern: str) -> int:
     return len(pattern) - pattern.count(BLANK)
+
+
+@lru_cache(1024)
+def _under(pattern: str, columns: str, letters: str) -> str:
+    return "".join(cell for cell, column in zip(pattern, columns, strict=False) if column in letters)
+
+
+@lru_cache(1024)
+def _commonest(letters: tuple[str, ...]) -> str:
+    letter = max((TIME, NUMERAL, WORD), key=letters.count)
+    if letter in letters:
+        return letter
+    return NUMERAL if MARKER in letters else BLANK
 
 
 @dataclass(frozen=True)
@@ -59,70 +84,73 @@ class Body:
 
     columns: str
     """The pattern of a typical row."""
-    has_dashes: bool
+    sample: list[Row]
     declared: frozenset[str]
+    """The words that the settings list as missing."""
 
     @classmethod
-    def of(cls, rows: list[Row], declared: frozenset[str]) -> "Body":
+    def of(cls, rows: list[Row], declared: frozenset[str] = frozenset()) -> "Body":
         rows = [row for row in rows if not is_blank(row)]
-        # Titles and units lie in the first half, if the table has any length; a total lies in the last row.
+        # Titles and units lie in the first half, if the table has any length.
         late = rows[len(rows) // 2 :]
-        late = late[:: max(1, len(late) // 12)]
-        patterns = [cls("", False, declared).pattern(row) for row in late]
+        late = [row for row in late if not row[0].startswith("#")] or late
+        sample = late[:: 1 + len(late) // SAMPLE_ROWS]
+        patterns = list(map(cls("", [], declared).pattern, sample))
         patterns = [pattern for pattern in patterns if NUMERAL in pattern or TIME in pattern] or patterns
-        typical = "".join(_typical("".join(cells)) for cells in zip_longest(*patterns, fillvalue=BLANK))
-        return cls(typical, any("-" in row for row in late), declared)
+        return cls("".join(map(_commonest, zip_longest(*patterns, fillvalue=BLANK))), sample, declared)
 
     def pattern(self, row: Row) -> str:
         return pattern_of(["NA" if cell in self.declared else cell for cell in row] if self.declared else row)
 
     def under(self, pattern: str, letters: str) -> str:
-        """A row's letters in the columns that typically hold one of `letters`."""
-        return "".join(cell for cell, column in zip(pattern, self.columns, strict=False) if column in letters)
+        """Return a row's letters in the columns that typically hold one of `letters`."""
+        return _under(pattern, self.columns, letters)
 
     def is_spanned_by(self, pattern: str) -> bool:
-        """Whether a row is as wide as the table, which a title is not."""
+        """Tell whether a row is as wide as the table, which a title is not."""
         return _filled(pattern) * 2 > _filled(self.columns) or len(pattern.rstrip()) >= len(self.columns.rstrip()) > 0
+
+    def is_labels(self, pattern: str) -> bool:
+        """Tell whether a row has words where the data has values."""
+        return WORD in self.under(pattern, NUMERAL + TIME) and TIME not in self.under(pattern, TIME)
 
     def is_mostly_numbers(self, pattern: str) -> bool:
         numbers = self.under(pattern, NUMERAL)
-        return 0 < numbers.count(NUMERAL) >= numbers.count(WORD) and WORD not in self.under(pattern, TIME)
+        return NUMERAL in numbers and numbers.count(NUMERAL) >= numbers.count(WORD)
 
-    def is_labels(self, pattern: str) -> bool:
-        """Whether a row has words where the data has values."""
-        return WORD in self.under(pattern, NUMERAL + TIME) and TIME not in self.under(pattern, TIME)
+    def is_captioned(self, pattern: str) -> bool:
+        """Tell whether a row starts with a word where the data does not, as a setting does."""
+        return pattern[:1] == WORD and self.columns[:1] != WORD and TIME not in self.under(pattern, TIME)
 
     def is_data(self, pattern: str) -> bool:
-        values = self.under(pattern, NUMERAL + TIME)
-        if TIME in self.columns and TIME not in self.under(pattern, TIME):
-            return False
-        return (NUMERAL in values or TIME in values) and not self.is_labels(pattern)
+        if TIME in self.columns:
+            return TIME in self.under(pattern, TIME)
+        values = self.under(pattern, NUMERAL)
+        return (NUMERAL in values or TIME in values) and WORD not in values
 
-    def is_footer(self, row: Row, apart: bool, seen: set[str]) -> bool:
-        """Whether a last row is a total or a remark. `seen` has the data's words; `apart` says a gap is above."""
+    def is_names(self, row: Row) -> bool:
+        """Tell whether a row holds nothing but different words where the data has values."""
+        values = self.under(self.pattern(row), NUMERAL + TIME).replace(BLANK, "")
+        words = _cells(row, WORD)
+        return len(values) > 1 and set(values) == {WORD} and len(set(words)) == len(words)
+
+    def is_footer(self, row: Row, apart: bool, is_category: Callable[[str], bool]) -> bool:
+        """Tell whether a last row is a total or a remark. `apart` says that an empty line is above it."""
         pattern = self.pattern(row)
         first = next(cell.strip() for cell in row if cell.strip())
-        if TIME in self.under(pattern, TIME) or first in seen or pattern_of([first]) != WORD:
+        if TIME in self.under(pattern, TIME) or pattern.lstrip()[0] != WORD:
             return False
         if _SUMMARY.fullmatch(first) or first == "```":
-            return True
+            return not is_category(first)
         no_values = NUMERAL not in self.under(pattern, NUMERAL) or _filled(pattern) * 2 <= _filled(self.columns)
         misplaced = pattern[0] == WORD and self.columns[:1] in (NUMERAL, TIME) and not first[0].isdigit()
-        alone = _filled(pattern) == 1 < _filled(self.columns)
+        alone = _filled(pattern) == 1 and _filled(self.columns) > 1
         remark = apart or self.columns[:1] == TIME or (alone and " " in first)
-        return no_values and remark and (misplaced or (alone and apart))
-
-
-@lru_cache(1024)
-def _typical(letters: str) -> str:
-    counts = {letter: letters.count(letter) for letter in (TIME, NUMERAL, WORD)}
-    if any(counts.values()):
-        return max(counts, key=counts.__getitem__)
-    return NUMERAL if MARKER in letters else BLANK
+        return no_values and remark and (misplaced or (alone and apart)) and not is_category(first)
 
 
 @dataclass(frozen=True)
-class Layout:
+class TablePosition:
     header: int | None
     start: int
     """The first row of data."""
@@ -130,64 +158,72 @@ class Layout:
     body: Body
 
 
-def find_layout(rows: list[Row], options: Reading, header: int | None) -> Layout:
-    """Read the first rows of a file. `header` is the row of the names, where the settings give it."""
+def find_table(rows: list[Row], options: Reading, header: int | None) -> TablePosition:
+    """Find the table in the first rows of a file. `header` is the row of the names, where the settings give it."""
     declared = frozenset(options.missing).union(*(rules.missing for rules in options.columns.values()))
     body = Body.of(rows if header is None else rows[header + 1 :], declared)
     if header is None and options.header is None:
         header = _find_header(rows, body)
     if header is None:
+        names = []
         start = _first_data(rows, body, options)
     else:
-        start = header + 1
-        while start < len(rows) and (is_blank(rows[start]) or _describes(rows[start], body)):
-            start += 1
-        if start == len(rows):  # nothing but words: they are the data
-            start = header + 1
-    names = [] if header is None else rows[header]
+        names = rows[header]
+        below = range(header + 1, len(rows))
+        start = next((n for n in below if not is_blank(rows[n]) and not _describes(rows[n], body)), header + 1)
     # Rows may end in a spare delimiter. Values beyond the last name are refused later, as the names may be shifted.
-    lengths = [len(row) for row in rows[start : start + 30] if not is_blank(row)]
-    width = max(len(names), median_high(lengths or [0]))
-    if names and not all(is_blank(row[len(names) : width]) for row in rows[start : start + 30]):
+    first_rows = rows[start : start + 30]
+    width = max(len(names), median_high([len(row) for row in first_rows if row] or [0]))
+    if names and width > len(names) and not all(is_blank(row[len(names) : width]) for row in first_rows):
         width = len(names)
-    return Layout(header, start, names + [""] * (width - len(names)), body)
+    return TablePosition(header, start, names + [""] * (width - len(names)), body)
 
 
 def _find_header(rows: list[Row], body: Body) -> int | None:
     labels: list[int] = []
     plain: list[int] = []  # rows without values that would be labels, had the data any numbers or times
+    last_setting = -1
+    below_settings = set()
     for number, row in enumerate(rows):
         pattern = body.pattern(row)
         if not body.is_spanned_by(pattern) or row[0].startswith("```"):
             continue
-        if body.is_data(pattern) or (labels and body.is_mostly_numbers(pattern)):
+        if labels and body.is_captioned(pattern) and body.is_mostly_numbers(pattern):
+            last_setting = number
+        elif body.is_data(pattern) or (labels and body.is_mostly_numbers(pattern) and not body.under(pattern, TIME)):
             if not labels and not plain and _are_numeric_names(row, rows[number + 1 : number + 4]):
                 return number
             break
-        if body.is_labels(pattern):
+        elif body.is_labels(pattern):
             labels.append(number)
+            if last_setting >= 0 and body.is_names(row) and (TIME not in body.columns or _names_time(row, body)):
+                below_settings.add(number)
         elif NUMERAL not in pattern and TIME not in pattern:
             plain.append(number)
-    if not labels:
-        return plain[0] if plain else None
+    if len(labels) + len(plain) == 1 or not labels:
+        return next(iter(labels + plain), None)
     gap = max((number for number in range(labels[-1]) if is_blank(rows[number])), default=-1)
     nearest = [number for number in plain + labels if gap < number <= labels[-1] and not _is_units(rows[number])]
-    return max(nearest or labels, key=lambda number: _merit(rows[number], number, body))
+    return max(nearest or labels, key=lambda number: _merit(rows[number], number, number in below_settings, body))
 
 
-def _merit(row: Row, number: int, body: Body) -> tuple[int, ...]:
-    """The names are the row with the most different words. Group names repeat, and units are short."""
+def _names_time(row: Row, body: Body) -> bool:
+    return any(_TIME_NAME.search(cell) for cell, kind in zip(row, body.columns, strict=False) if kind == TIME)
+
+
+def _merit(row: Row, number: int, is_below_settings: bool, body: Body) -> tuple[int, ...]:
+    """Rank a row as the names. Group names repeat, units are short, and remarks start with #."""
     width = len(body.columns.rstrip())
-    names = set(_cells(row, WORD + MARKER))
+    words = min(len(set(_cells(row, WORD + MARKER))), width)
     fits = len(row) >= width and is_blank(row[len(body.columns) :])
-    names_time = any(_TIME_NAME.search(cell) for cell, kind in zip(row, body.columns, strict=False) if kind == TIME)
+    has_time = WORD in body.under(body.pattern(row), TIME)
     # Of two rows that tie, the lower describes the upper; but with two cells, the upper may be a key and its value.
-    place = (names_time, number) if width == 2 and TIME in body.columns else (-number,)
-    return not _is_units(row), min(len(names), width), fits, *place
+    place = (_names_time(row, body), number) if width == 2 and TIME in body.columns else (-number,)
+    return not _is_units(row), not row[0].startswith("#"), has_time, is_below_settings, words, fits, *place
 
 
 def _are_numeric_names(row: Row, below: list[Row]) -> bool:
-    """Whether a row's numbers are names: whole, rising, and either evenly so or above decimals."""
+    """Tell whether a row's numbers are names: whole, rising, and either evenly so or above decimals."""
     steps = _steps(row)
     if not steps or min(steps) <= 0 or (len(steps) == 1 and steps != [1]):
         return False
@@ -199,8 +235,8 @@ def _are_numeric_names(row: Row, below: list[Row]) -> bool:
 
 def _steps(row: Row) -> list[int]:
     numbers = _cells(row, NUMERAL + TIME + MARKER)
-    whole = all(re.fullmatch("[0-9]{1,9}", cell) for cell in numbers)
-    return [int(after) - int(before) for before, after in pairwise(numbers)] if whole else []
+    are_whole = all(re.fullmatch("[0-9]{1,9}", cell) for cell in numbers)
+    return [int(after) - int(before) for before, after in pairwise(numbers)] if are_whole else []
 
 
 def _is_units(row: Row) -> bool:
@@ -209,16 +245,20 @@ def _is_units(row: Row) -> bool:
 
 
 def _describes(row: Row, body: Body) -> bool:
-    """Whether a row below the names holds units, descriptions or limits."""
+    """Tell whether a row below the names holds units, descriptions, limits or serial numbers."""
     pattern = body.pattern(row)
-    numbers = body.under(pattern, NUMERAL)
-    if {cell.strip() for cell in row} <= {"", "-"}:  # no unit, unless it is a row without readings
-        return TIME in body.columns or not body.has_dashes
-    if body.columns[:1] == TIME and _SUMMARY.fullmatch(row[0].strip()):
-        return True
-    if not body.is_labels(pattern) or numbers.count(NUMERAL) > numbers.count(WORD) * ("1" in row):  # 1 is a unit too
+    if body.is_data(pattern) and not body.is_captioned(pattern):
         return False
-    return TIME in body.columns or _is_units(row) or len(set(row)) > 2 <= numbers.count(WORD)
+    if {cell.strip() for cell in row} <= {"", "-"}:  # no unit, unless it is a row without readings
+        return TIME in body.columns or not any("-" in other for other in body.sample)
+    is_known = TIME in body.columns or _SUMMARY.fullmatch(row[0].strip()) or _CAPTION.search(row[0])
+    if is_known and body.is_captioned(pattern) and not any(map(str.isdigit, row[0])):
+        return True
+    numbers = body.under(pattern, NUMERAL)
+    unit_numbers = numbers.count(WORD) if "1" in row else 0  # 1 is the unit of a ratio
+    if not body.is_labels(pattern) or numbers.count(NUMERAL) > unit_numbers:
+        return False
+    return TIME in body.columns or _is_units(row) or (len(set(row)) > 2 and numbers.count(WORD) >= 2)
 
 
 def _first_data(rows: list[Row], body: Body, options: Reading) -> int:

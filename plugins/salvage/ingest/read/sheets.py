@@ -1,4 +1,4 @@
-"""A sheet of a workbook. It is spelled as CSV, so that titles, units, totals and markers are found the same way."""
+"""The sheets of a workbook. Each is spelled as CSV, so that its table is found the same way."""
 
 import csv
 import io
@@ -6,100 +6,138 @@ import re
 import zipfile
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
-from functools import reduce
-from operator import itemgetter
+from functools import partial
+from html import unescape
+from itertools import chain
 from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from salvage.errors import InputError, unknown_name
-from salvage.ingest.read import delimited, limits
-from salvage.ingest.read.source import Source
+from salvage.ingest.read.delimited import open_delimited
+from salvage.ingest.read.raw_table import NO_COMMAS, RESPELLED, RawTable
 from salvage.ingest.read.streams import Content
 from salvage.settings.reading import Reading
 
-_TOO_LARGE = f"the workbook unpacks to more than {limits.WORKBOOK_BYTES >> 30} GB; export it as CSV"
+MAX_WORKBOOK_BYTES = 1 << 30
+"""Unpacked. A workbook cannot be streamed."""
+MAX_SPARSE_CELLS = 10_000_000
+"""In the rectangle of a sheet that has less than a byte for each."""
+NOTES_SHARE = 0.1
+"""A sheet with other names than the largest is a cover or notes, if it is smaller than this share of it."""
+_TOO_LARGE = f"the workbook unpacks to more than {MAX_WORKBOOK_BYTES >> 30} GB; export it as CSV"
 _FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,7})"[^>/]*+><(?!/)')
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
-def source(content: Content, options: Reading) -> Source:
+def open_workbook(content: Content, options: Reading) -> RawTable:
+    """Open the named sheet, or else the largest and all others that have its columns."""
+    sheets = [sheet for sheet in _load(content, options.sheet) if sheet.height]
+    sizes = {sheet.name: sheet.height * sheet.width for sheet in sheets}
+    if not sheets:
+        raise InputError("it is empty; export it again")
+    largest = max(sheets, key=lambda sheet: (sheet.height > 1 and sheet.width > 1, sizes[sheet.name]))
+    main = _open_sheet(largest, options)
+    tables = {}
+    notes = []
+    for sheet in sheets:
+        try:
+            table = main if sheet is largest else _open_sheet(sheet, options)
+        except InputError:
+            table = None
+        if table and (table is main or _have_same_columns(main, table)):
+            tables[sheet.name] = table
+        elif min(sheet.height, sheet.width) > 1 and sizes[sheet.name] > NOTES_SHARE * sizes[largest.name]:
+            raise InputError(f"it has different tables on several sheets; set sheet to one of {list(sizes)[:20]}")
+        else:
+            notes.append(f"the small sheet {sheet.name!r} has other columns, and is left out")
+    main.notes += notes
+    return RawTable(
+        blocks=lambda: chain.from_iterable(table.blocks() for table in tables.values()),
+        how=[f"sheet {' and '.join(map(repr, tables))}", *main.how],
+        traits=RESPELLED | NO_COMMAS,
+        renamed=main.renamed,
+        unnamed=set().union(*(table.unnamed for table in tables.values())),
+        notes=main.notes,
+    )
+
+
+def _have_same_columns(first: RawTable, second: RawTable) -> bool:
+    """Tell whether two sheets continue each other, though one may have gained a sensor."""
+    fewer, more = sorted((table.sample.keys() - table.unnamed for table in (first, second)), key=len)
+    return fewer <= more and len(fewer) * 2 > len(more)
+
+
+def _load(content: Content, wanted: str | None) -> list[CalamineSheet]:
     packed = io.BytesIO()
     for chunk in content.chunks(1 << 24):
-        if packed.write(chunk) and packed.tell() > limits.WORKBOOK_BYTES:
+        packed.write(chunk)
+        if packed.tell() > MAX_WORKBOOK_BYTES:
             raise InputError(_TOO_LARGE)
-    if content.start.startswith(b"PK"):
-        with zipfile.ZipFile(packed) as archive:
-            if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
-                raise InputError(_TOO_LARGE)
-            for member in archive.infolist():
-                if member.filename.startswith("xl/worksheets/"):
-                    _check_extent(archive, member)
+    archive = zipfile.ZipFile(io.BytesIO(packed.getvalue())) if content.start.startswith(b"PK") else None
+    if archive and sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+        raise InputError(_TOO_LARGE)
     packed.seek(0)
     try:
         with CalamineWorkbook.from_filelike(packed) as book:
-            chosen = _choose(book, options.sheet)
-            text = _spell(chosen, options.decimal or ".")
+            if wanted is not None and wanted not in book.sheet_names:
+                raise InputError(f"sheet: {unknown_name('sheet', wanted, book.sheet_names)}")
+            shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
+            names = [wanted] if wanted else [s.name for s in book.sheets_metadata if (s.typ, s.visible) == shown]
+            for name in names if archive else ():
+                _check_extent(archive, name)  # type: ignore[arg-type]
+            return [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     except CalamineError as error:
         raise InputError(f"it cannot be read as a workbook ({error}); save it again, or as CSV") from None
 
-    def lines(size: int) -> Iterator[bytes]:
-        stream = io.BytesIO(text)
-        while block := stream.read(size) + stream.readline():
-            yield block
 
-    _, found = delimited.find(lines, options, delimiter="\t")
-    found.how.insert(0, f"sheet {chosen.name!r}")
-    return found
+def _attributes(archive: zipfile.ZipFile, member: str, key: str, value: str) -> dict[str, str]:
+    """Map one attribute of an XML file's elements to another."""
+    text = archive.read(member).decode(errors="replace") if member in archive.namelist() else ""
+    elements = (dict(re.findall(r'(\w+)="([^"]*)"', element)) for element in text.split("<"))
+    return {unescape(element[key]): element[value] for element in elements if key in element and value in element}
 
 
-def _check_extent(archive: zipfile.ZipFile, sheet: zipfile.ZipInfo) -> None:
+def _check_extent(archive: zipfile.ZipFile, name: str) -> None:
     """calamine takes 32 bytes for each cell of a sheet's rectangle, filled or not, before it tells the size."""
-    last, rows = b"", 0
-    with archive.open(sheet) as stream:
-        while chunk := stream.read(1 << 22):
-            if cells := _FILLED_CELL.findall(chunk):
-                last = max({last, *map(itemgetter(0), cells)}, key=lambda letters: (len(letters), letters))
+    relation = _attributes(archive, "xl/workbook.xml", "name", "id").get(name, "")
+    target = _attributes(archive, "xl/_rels/workbook.xml.rels", "Id", "Target").get(relation, "")
+    for member in archive.infolist():
+        if not (member.filename.startswith("xl/worksheets/") and member.filename.endswith(target.lstrip("/"))):
+            continue
+        last = b""
+        rows = 0
+        with archive.open(member) as stream:
+            while chunk := stream.read(1 << 22):
+                cells = _FILLED_CELL.findall(chunk) or [(b"", b"0")]
+                last = max({last, *(letters for letters, _ in cells)}, key=lambda letters: (len(letters), letters))
                 rows = max(rows, int(cells[-1][1]))
-    if rows * reduce(lambda number, letter: number * 26 + letter - 64, last, 0) > max(
-        limits.SHEET_CELLS, sheet.file_size
-    ):
-        raise InputError(f"a sheet is nearly empty, but reaches to {last.decode()}{rows}; delete the stray cells")
+        width = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(last)))
+        if rows * width > max(MAX_SPARSE_CELLS, member.file_size):
+            raise InputError(
+                f"the sheet {name!r} is nearly empty, but reaches to {last.decode()}{rows}; "
+                "delete the stray cells, or set sheet to another"
+            )
 
 
-def _choose(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
-    """The named sheet, or the one that holds the data: notes and covers are a tenth of its size at most."""
-    if wanted is not None and wanted not in book.sheet_names:
-        raise InputError(f"sheet: {unknown_name('sheet', wanted, book.sheet_names)}")
-    shown = [
-        s.name
-        for s in book.sheets_metadata
-        if s.typ == SheetTypeEnum.WorkSheet and s.visible == SheetVisibleEnum.Visible
-    ]
-    sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in (shown if wanted is None else [wanted])]
-    largest = max((sheet.height * sheet.width for sheet in sheets), default=0)
-    if not largest:
-        raise InputError("it is empty; export it again")
-    tables = [sheet for sheet in sheets if sheet.height * sheet.width * 10 > largest]
-    tables = [sheet for sheet in tables if sheet.height > 1 and sheet.width > 1] or tables
-    if len(tables) > 1:
-        raise InputError(
-            f"it has tables on several sheets; set sheet to one of {[sheet.name for sheet in tables][:20]}"
-        )
-    return tables[0]
-
-
-def _spell(sheet: CalamineSheet, decimal: str) -> bytes:
+def _open_sheet(sheet: CalamineSheet, options: Reading) -> RawTable:
     written = io.StringIO()
-    rows = sheet.iter_rows(preserve_errors=True)
-    csv.writer(written, delimiter="\t").writerows(
-        [cell if cell == "" else spell(cell, decimal) for cell in row] for row in rows
+    decimal = options.decimal or "."
+    rows = (
+        [cell if cell == "" else spell(cell, decimal) for cell in row] for row in sheet.iter_rows(preserve_errors=True)
     )
-    return written.getvalue().replace("\0", "").encode()
+    csv.writer(written, delimiter="\t").writerows(rows)
+    return open_delimited(partial(_lines, written.getvalue().replace("\0", "").encode()), options, is_sheet=True)
+
+
+def _lines(text: bytes, size: int) -> Iterator[bytes]:
+    stream = io.BytesIO(text)
+    while block := stream.read(size) + stream.readline():
+        yield block
 
 
 def spell(cell: Any, decimal: str) -> str:
-    """A typed value as text that reads back as that value, and as no other."""
+    """Return a typed value as text that reads back as that value, and as no other."""
     if isinstance(cell, float):
         if cell.is_integer() and abs(cell) < 2**53:
             return str(int(cell))

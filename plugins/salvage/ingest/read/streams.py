@@ -2,30 +2,23 @@
 
 import codecs
 import gzip
-import io
 import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from salvage.errors import InputError, unknown_name
-from salvage.ingest.read import limits
 from salvage.settings.reading import Reading
 
-_USUAL = "cp1252"
-_ENCODINGS = [
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp932", "cp949", "gb18030"),
-]
-_UNIT = re.compile(
-    rb"(?<![A-Za-z\x80-\xff])(?:[A-Za-z]?[\x80-\xff][A-Za-z]?|[A-Za-z]+m[\xb2\xb3])(?![A-Za-z\x80-\xff])"
-)
-_ACCENTED_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][A-Za-z\x80-\xff]*")
-_NO_TEXT = "it holds zero bytes, so it is damaged or no table; export it again"
+MAX_LINE_BYTES = 32 << 20
+MAX_EXPANSION = 300
+"""How many times its own size a gzip or zip file may unpack to, once it is past FREE_EXPANSION_BYTES."""
+FREE_EXPANSION_BYTES = 64 << 20
+START_BYTES = 4096
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1251", "cp1252", "cp932", "gb18030"]
 
 
 @dataclass
@@ -34,33 +27,27 @@ class Content:
 
     open: Callable[[], IO[bytes]]
     options: Reading
-    size: int
     packing: str = ""
     member: str = ""
     start: bytes = b""
     encoding: str | None = None
-    """Known once some text has needed it."""
+    """None while all the text has been ASCII."""
+    notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.encoding = self.encoding or self.options.encoding
+        self.encoding = self.options.encoding
         with self.open() as stream:
-            self.start = stream.read(4096)
+            self.start = stream.read(START_BYTES)
             if self.start.startswith(b"\x1f\x8b"):
                 self.packing = "gzip"
             elif self.start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
                 with zipfile.ZipFile(stream) as archive:
-                    if not {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):  # which mark a workbook
-                        self.packing, self.member = "zip", _member(archive, self.options.sheet)
+                    is_workbook = {"[Content_Types].xml", "mimetype"} & set(archive.namelist())
+                    if not is_workbook:
+                        self.packing = "zip"
+                        self.member = _member(archive, self.options.sheet)
         if self.packing:
-            self.start = next(self.chunks(4096), b"")
-
-    @classmethod
-    def of_bytes(cls, content: bytes, options: Reading, encoding: str | None = None) -> "Content":
-        return cls(partial(io.BytesIO, content), options, len(content), encoding=encoding)
-
-    def text(self) -> bytes:
-        """All of a small file."""
-        return b"".join(self.lines(1 << 20))
+            self.start = next(self.chunks(START_BYTES), b"")
 
     @property
     def how(self) -> list[str]:
@@ -68,40 +55,50 @@ class Content:
 
     def chunks(self, size: int) -> Iterator[bytes]:
         with ExitStack() as stack:
-            stream = packed = stack.enter_context(self.open())
+            packed = stack.enter_context(self.open())
+            stream = packed
             if self.packing == "gzip":
                 stream = cast(IO[bytes], stack.enter_context(gzip.open(packed)))
             elif self.packing == "zip":
                 stream = stack.enter_context(stack.enter_context(zipfile.ZipFile(packed)).open(self.member))
             while chunk := stream.read(size):
-                if stream.tell() > max(limits.EXPANSION * packed.tell(), limits.FREE_EXPANSION_BYTES):
-                    raise InputError(f"it unpacks to more than {limits.EXPANSION} times its size; unpack it first")
+                if self.packing and stream.tell() > max(MAX_EXPANSION * packed.tell(), FREE_EXPANSION_BYTES):
+                    raise InputError(f"it unpacks to more than {MAX_EXPANSION} times its size; unpack it first")
                 yield chunk
 
     def lines(self, size: int) -> Iterator[bytes]:
-        """Only the last block can lack a line end."""
+        """Yield blocks of about `size` bytes. Only the last can lack a line end."""
         rest = b""
-        for chunk in self._utf8(self.chunks(size)):
-            if b"\0" in chunk:
-                raise InputError(_NO_TEXT)
+        for chunk in self._utf8(size):
             end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r") + 1
             if end:
-                yield b"".join([rest, memoryview(chunk)[:end]])
+                yield self._without_zeros(b"".join([rest, memoryview(chunk)[:end]]))
                 rest = b""
             rest += chunk[end:]
-            if len(rest) > limits.LINE_BYTES:
-                raise InputError(f"a line is longer than {limits.LINE_BYTES >> 20} MB; export fewer columns")
-        if rest := rest.removesuffix(b"\x1a"):  # DOS programs end a file with this
+            if len(rest) > MAX_LINE_BYTES:
+                raise InputError(f"a line is longer than {MAX_LINE_BYTES >> 20} MB; export fewer columns")
+        rest = self._without_zeros(rest.removesuffix(b"\x1a"))  # DOS programs end a file with this byte
+        if rest:
             yield rest
 
-    def _utf8(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    def _without_zeros(self, block: bytes) -> bytes:
+        """A power cut leaves zero bytes where a logger had reserved space."""
+        if b"\0" not in block:
+            return block
+        block = re.sub(rb"(?<![^\r\n])\0+", b"", block)
+        if b"\0" in block:
+            raise InputError("it holds zero bytes within a line, so it is damaged or no table; export it again")
+        self.notes[:] = ["zero bytes between rows, as after a power cut, are left out; rows may be missing there"]
+        return block
+
+    def _utf8(self, size: int) -> Iterator[bytes]:
         decoder = None
         try:
-            for number, chunk in enumerate(chunks):
-                if decoder is None and (self.options.encoding or not chunk.isascii() or b"\0" in self.start):
+            for number, chunk in enumerate(self.chunks(size)):
+                if decoder is None and (self.options.encoding or not chunk.isascii() or b"\0" in self.start[:2]):
                     self.encoding = self.encoding or _detect(chunk)
                     decoder = codecs.getincrementaldecoder(self.encoding)()
-                if decoder and not (self.encoding == "utf-8" and chunk.isascii() and not decoder.getstate()[0]):
+                if decoder:
                     chunk = decoder.decode(chunk).encode()
                 yield chunk.removeprefix(codecs.BOM_UTF8) if number == 0 else chunk
             if decoder:
@@ -111,29 +108,21 @@ class Content:
 
 
 def _detect(chunk: bytes) -> str:
-    """A table has too few letters to be sure of a code page, so any but the usual one must be named."""
     import chardet
 
-    if b"\0" not in chunk:  # numbers would drown the few words, and m³ passes for Polish
-        lines = b" ".join([line for line in chunk.splitlines() if not line.isascii()][:200])
-        chunk = b" ".join([b"", *_ACCENTED_WORD.findall(_UNIT.sub(b" ", lines)), b""])
-    found = chardet.detect_all(chunk, True, include_encodings=_ENCODINGS)
-    if found[0]["encoding"] is None:
-        raise InputError(_NO_TEXT)
-    likely = [codecs.lookup(str(f["encoding"])).name for f in found if f["confidence"] * 2 >= found[0]["confidence"]]
-    if likely[0].startswith("utf") and chunk.strip():
-        return likely[0]
-    if chunk.decode(_USUAL, "replace") not in (chunk.decode(encoding, "replace") for encoding in likely):
-        raise InputError(f"its text looks like {likely[0]}; set encoding to that, or to {_USUAL} if it is Western")
-    return _USUAL
+    # Rows of digits would drown a table's few words, and chardet 6 wants more than one of each accent.
+    is_wide = b"\0" in chunk[:4]
+    words = chunk if is_wide else b"".join([line for line in chunk.splitlines(True) if not line.isascii()][:100]) * 3
+    choices: dict[str, Any] = {} if chardet.__version__.startswith("6.") else {"include_encodings": _ENCODINGS}
+    return codecs.lookup(chardet.detect(words, **choices)["encoding"] or "cp1252").name
 
 
 def _member(archive: zipfile.ZipFile, wanted: str | None) -> str:
-    files = [
-        name for name in archive.namelist() if not name.endswith("/") and not PurePosixPath(name).name.startswith(".")
-    ]
-    if len(files) > 1 and wanted is not None and wanted not in files:
-        raise InputError(f"sheet: {unknown_name('file', wanted, files)}")
-    if len(files) != 1 and wanted not in files:
+    files = [name for name in archive.namelist() if name[-1:] != "/" and not PurePosixPath(name).name.startswith(".")]
+    if len(files) == 1:
+        return files[0]
+    if wanted is None or not files:
         raise InputError(f"the zip holds {len(files)} files, not one; set sheet to one of {files[:10]}")
-    return files[0] if len(files) == 1 else str(wanted)
+    if wanted not in files:
+        raise InputError(f"sheet: {unknown_name('file', wanted, files)}")
+    return wanted
