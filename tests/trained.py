@@ -36,7 +36,8 @@ class Plant:
         self.folder, self.root = folder, Connections().locate(folder / "out")
 
     def dataset(self, **settings):
-        defaults = {"source": self.folder / "plant.parquet", "output": self.root.path, "informative": False, "top_k": 2}
+        defaults = {"name": "plant", "source": self.folder / "plant.parquet", "output": self.root.path}
+        defaults |= {"informative": False, "top_k": 2}
         roles = {"time": "time", "id": "part", "target": "bad", "imputation": {"method": "mice"}}
         return Dataset.parse(defaults | roles | {"training": {"estimator": "LinearDiscriminantAnalysis"}} | settings)
 

@@ -11,13 +11,11 @@ from salvage.core import rows
 from salvage.core.storage import Connections
 from salvage.pipeline import score, verifying
 from salvage.pipeline.impute import impute
-from salvage.store import score_log
+from salvage.store import score_log, watermark
 from salvage.store.attempt import Skipped
-from salvage.store.manifest import Manifest
 from salvage.store.publishing import faults
 from salvage.store.score_log import load_scores
 from salvage.store.scoring_records import ScoringPlan
-from salvage.store.subsets import read_files
 
 
 @pytest.fixture
@@ -26,14 +24,18 @@ def new(plant):
 
 
 def test_each_row_gets_a_prediction_and_its_confidence(trained, new):
-    batch, model = trained.score(new, {"floor": 70}), load_model(trained.root)
-    scores, gaps = load_scores(trained.root), new.to_pandas()[model.features].isna()
+    batch = trained.score(new, {"floor": 70})
+    model = load_model(trained.root)
+    scores = load_scores(trained.root)
+    gaps = new.to_pandas()[model.features].isna()
     assert scores["part"].tolist() == new["part"].to_pylist()
     assert (scores["prediction"] == trained.simulate(200, seed=5)["bad"].to_numpy()).mean() > 0.8
     assert scores["confidence"].tolist() == pytest.approx(100 * (1 - gaps.mean(axis=1)))
-    assert [list(names) for names in scores["missing"]] == [list(gaps.columns[row]) for row in gaps.to_numpy()]
-    assert all(set(filled) <= set(missing) for filled, missing in zip(scores["filled"], scores["missing"], strict=True))
-    assert scores["review"].tolist() == (scores["confidence"] < 70).tolist()
+    assert scores["missing"].tolist() == [", ".join(gaps.columns[row]) for row in gaps.to_numpy()]
+    for filled, missing in zip(scores["filled"], scores["missing"], strict=True):
+        assert set(filled.split(", ")) <= {"", *missing.split(", ")}
+    assert scores["review"][scores["confidence"] < 70].all()
+    assert scores["review"].tolist() == scores["review_reason"].notna().tolist()
     assert (batch.rows, batch.review_rows, set(scores["model"])) == (200, scores["review"].sum(), {model.id})
 
 
@@ -45,25 +47,25 @@ def test_a_gap_costs_more_weighted_confidence_where_the_model_needs_the_sensor(t
     assert (
         100 == scores["weighted_confidence"][7] >= scores["weighted_confidence"][8] > scores["weighted_confidence"][9]
     )
-    assert model.score(table[:1]).equals(scores[:1])
+    pd.testing.assert_frame_equal(model.score(table[:1]), scores[:1])
     assert len(model.score(table[:0])) == 0
     with pytest.raises(InputError, match="none of the model's features"):
         model.score(pd.DataFrame({"other": [1]}))
-    with pytest.raises(InputError, match="'a' held numbers"):
-        model.score(table.assign(a="Bad"))
 
 
-def test_late_rows_are_scored_and_corrected_ones_are_not_scored_again(trained, new):
+def test_late_rows_are_scored_and_corrected_ones_are_scored_again(trained, new):
     assert trained.score(new[100:]).rows == 100
     corrected = new.set_column(2, "a", [new["a"].to_numpy() + 1])
-    assert trained.score(corrected).rows == 100
-    assert trained.score(new) == Skipped(reason="no row is new: all 200 have been scored")
+    batch = trained.score(corrected)
+    assert (batch.rows, batch.rescored_rows) == (200, 100)
+    assert trained.score(corrected) == Skipped(reason="no row is new: all 200 have been scored")
     assert sorted(load_scores(trained.root)["part"]) == new["part"].to_pylist()
-    assert len(load_scores(trained.root, after=1)) == 100
+    assert len(load_scores(trained.root, replaced=True)) == 300
 
 
 def test_rows_without_time_or_id_are_known_by_their_values(trained, new):
-    bare, roles = new.drop(["time", "part"]), {"time": None, "id": None}
+    bare = new.drop(["time", "part"])
+    roles = {"time": None, "id": None}
     assert trained.score(bare[:50], **roles).rows == 50
     grown = pa.concat_tables([bare[50:60], bare[:50], bare[:1]]).append_column("bad", [np.ones(61)])
     trained.score(grown.append_column("added", pa.nulls(61, pa.float64())), **roles)
@@ -73,19 +75,19 @@ def test_rows_without_time_or_id_are_known_by_their_values(trained, new):
 def test_an_absent_sensor_is_missing_though_it_has_rules(trained, new):
     attempt = trained.plan_scoring(new.drop(["a"]), columns={"a": {"range": [-9, 9]}})
     assert score.publish(attempt).missing["a"] == 200
-    assert "no column a" in score.summary(attempt)[-1]
+    assert "a is no longer a column of the source" in score.summary(attempt)[-1]
 
 
 @pytest.mark.parametrize("limits", [{"min_mean_confidence": 99}, {"floor": 100, "max_review_share": 0.1}])
 def test_a_batch_that_fails_is_not_published_and_its_rows_stay_new(trained, new, limits):
     with pytest.raises(GuardError, match=r"mean_confidence|review_share"):
         trained.score(new, limits)
-    assert not (trained.root / "scores").children()
+    assert score_log.published(trained.root) == []
     assert trained.score(new).rows == 200
 
 
 def test_without_a_model_scoring_is_skipped(plant, new):
-    assert plant.score(new) == Skipped(reason="no model of dataset is promoted yet")
+    assert plant.score(new) == Skipped(reason="no model of plant is promoted yet")
 
 
 def test_runs_at_once_and_retries_score_each_row_once(trained, new):
@@ -102,7 +104,8 @@ def test_runs_at_once_and_retries_score_each_row_once(trained, new):
 
 def test_shards_give_the_same_scores(trained, monkeypatch):
     monkeypatch.setattr(rows, "_WINDOW_CELLS", 1)
-    table, found = trained.simulate(2000, seed=3, start=400), []
+    table = trained.simulate(2000, seed=3, start=400)
+    found = []
     for cells in 10**9, 4000:
         (trained.root / "scores").remove()
         attempt = trained.plan_scoring(table, cells_per_task=cells)
@@ -117,24 +120,24 @@ def test_shards_give_the_same_scores(trained, monkeypatch):
 def test_rows_that_the_model_learnt_from_are_marked_wherever_they_stand(trained):
     later = trained.simulate(50, start=400)
     attempt = trained.plan_scoring(pa.concat_tables([later, trained.simulate()[100:]]))
-    assert score.publish(attempt).trained_rows == 180  # the last 120 of its 400 rows were held out
+    assert score.publish(attempt).trained_rows == 300
     scores = load_scores(trained.root)
-    assert scores["part"][scores["trained_on"]].tolist() == [f"P{number}" for number in range(100, 280)]
-    assert "was trained on 180 of them" in " ".join(score.summary(attempt))
+    assert scores["part"][scores["trained_on"]].tolist() == [f"P{number}" for number in range(100, 400)]
+    assert "was trained on 300 of them" in " ".join(score.summary(attempt))
 
 
 def test_trained_rows_are_known_by_the_roles_of_the_training(trained):
-    assert trained.score(trained.simulate(), id=None).trained_rows == 280
+    assert trained.score(trained.simulate(), id=None).trained_rows == 400
     trained.score(trained.simulate().drop(["time", "part"]), time=None, id=None)
     assert load_scores(trained.root, after=1)["trained_on"].isna().all()
 
 
 def test_trained_rows_without_time_or_id_are_known_by_their_values(plant):
-    table, roles = plant.simulate().drop(["time", "part"]), {"time": None, "id": None}
-    plant.train(table, **roles)
-    held_out = read_files(plant.root, [Manifest.of_run(plant.root).held_out.file])[0].to_pylist()
+    table = plant.simulate().drop(["time", "part"])
+    roles = {"time": None, "id": None}
+    plant.train(table[:300], **roles)
     plant.score(table.drop(["bad"])[100:], **roles)
-    assert load_scores(plant.root)["trained_on"].tolist() == [row not in held_out for row in range(100, 400)]
+    assert load_scores(plant.root)["trained_on"].tolist() == [row < 300 for row in range(100, 400)]
 
 
 def test_the_watermark_stays_in_few_files_and_leaves_no_others(trained, new):
@@ -149,8 +152,9 @@ def test_the_watermark_stays_in_few_files_and_leaves_no_others(trained, new):
 
 def test_trimming_spares_the_watermark_of_a_batch_about_to_be_published(trained, new):
     trained.score(new[:10])
-    lost, coming = (score_log.raise_watermark(trained.root, after, np.zeros(1, np.uint64))[-1] for after in (0, 1))
-    score_log.trim_watermark(trained.root)
+    entries = score_log.load_watermark(trained.root).entries
+    lost, coming = (watermark.extend(trained.root, [], entries, number)[-1] for number in (1, 2))
+    score_log.remove_leftovers(trained.root)
     assert faults(trained.root, [lost, coming]) == [f"{lost.path} is missing"]
 
 
@@ -174,7 +178,7 @@ def overtake(trained, new, monkeypatch):
 @pytest.mark.parametrize("has_planned", [False, True])
 def test_a_run_whose_watermark_is_removed_under_it_scores_what_is_left(trained, new, overtake, has_planned):
     attempt = trained.plan_scoring(new) if has_planned else None
-    overtake(score_log, "load_keys")
+    overtake(watermark, "load")
     assert score.publish(attempt or trained.plan_scoring(new)).rows == 150
     assert load_scores(trained.root)["part"].tolist() == new["part"].to_pylist()
 
@@ -192,7 +196,8 @@ def test_imputing_a_source_flags_what_it_fills_and_the_imputer_serves_later_batc
     table = plant.simulate().append_column("dead", pa.nulls(400, pa.float64()))
     pq.write_table(table, plant.folder / "plant.parquet")
     first = impute(plant.dataset(), plant.root, Connections())
-    filled, source = pd.read_parquet((plant.root / first.file.path).path), table.to_pandas()
+    filled = pd.read_parquet((plant.root / first.file.path).path)
+    source = table.to_pandas()
     assert (first.unfilled, first.filled_cells) == (["dead"], source.isna().sum().sum() - 400)
     assert not filled.drop(columns="dead").isna().any().any()
     assert filled["b"].where(source["b"].notna()).equals(source["b"])

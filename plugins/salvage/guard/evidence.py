@@ -2,16 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from salvage.core.mask import Mask
 from salvage.core.parts import IngestedTable, PartList, open_parquet
 from salvage.core.records import StoredFile
+from salvage.core.rows import gather, taken
 from salvage.core.storage import Location
-from salvage.core.tables import named_columns
+from salvage.core.tables import Flags, named_columns
 from salvage.errors import GuardError
+from salvage.store.scoring_records import SensorReport
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Evidence:
     mask: Mask
     read: Callable[[Sequence[str]], pa.Table]
     """Gives whole columns by name."""
+    sensors: SensorReport | None = None
+    """For a batch of scores, how its rows compare with the training rows."""
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # it travels in DataFrame.attrs, which pandas copies at every step
@@ -27,6 +33,14 @@ class Evidence:
     def of_frame(cls, frame: Any) -> Self:
         columns = {str(name): column for name, column in named_columns(frame).items()}
         return cls(Mask.of(columns), lambda names: pa.table({name: columns[name] for name in names}))
+
+    @classmethod
+    def of_table(cls, table: IngestedTable, rows: Flags | None = None) -> Self:
+        """Of these rows of an ingested table, or of all."""
+        rows = np.ones(table.rows, bool) if rows is None else rows
+        names = table.schema.names
+        masks = (Mask.of(named_columns(batch)) for _, batch in taken(table, names, rows))
+        return cls(Mask.stack(names, int(rows.sum()), masks), partial(gather, table, wanted=rows))
 
     @classmethod
     def of_files(
@@ -45,7 +59,8 @@ def read_back(root: Location, file: StoredFile) -> Mask:
 
 
 def _as_table(root: Location, files: Sequence[StoredFile]) -> IngestedTable:
-    parts, schemas = [], []
+    parts = []
+    schemas = []
     for file in files:
         try:
             with open_parquet(root / file.path) as parquet:

@@ -18,7 +18,8 @@ from salvage.errors import InputError, require_columns
 from salvage.guard.evidence import Evidence
 from salvage.profile.outages import TimeAxis
 from salvage.settings.guards import Guards
-from salvage.wording import some
+from salvage.store.scoring_records import MIN_ALERT_RELIANCE, FaultKind, SensorReport
+from salvage.wording import percent, some
 
 EVIDENCE = "salvage_evidence"
 Verdict = tuple[bool, Any]
@@ -115,7 +116,8 @@ class ExpectColumnsToBePresentTogether(EvidenceExpectation):
         apart = {}
         for columns in self.column_sets:
             bits = evidence.mask.select(_chosen(evidence, columns)).bits
-            with_all, with_any = count(np.bitwise_and.reduce(bits)), count(np.bitwise_or.reduce(bits))
+            with_all = count(np.bitwise_and.reduce(bits))
+            with_any = count(np.bitwise_or.reduce(bits))
             if not with_all or with_all < self.mostly * with_any:
                 apart[" + ".join(columns)] = f"together in {with_all:,} of the {with_any:,} rows that have any"
         return not apart, apart or "together"
@@ -160,3 +162,65 @@ class ExpectNoFindings(EvidenceExpectation):
 
     def _judge(self, evidence: Evidence) -> Verdict:
         return not self.findings, some(self.findings, separator="; ") or "none"
+
+
+def _sensor_report(evidence: Evidence) -> SensorReport:
+    if evidence.sensors is None:
+        raise InputError("this expectation compares new rows with a model's training rows; put it in a scores suite")
+    return evidence.sensors
+
+
+class SensorExpectation(EvidenceExpectation, ABC):
+    """The faulty sensors among `columns` (default: all) together have less than `max_reliance` of the reliance."""
+
+    kind: ClassVar[FaultKind]
+    max_reliance: float = MIN_ALERT_RELIANCE
+    columns: list[str] | None = None
+
+    def _judge(self, evidence: Evidence) -> Verdict:
+        faults = [fault for fault in _sensor_report(evidence).faults if fault.kind == self.kind]
+        faults = [fault for fault in faults if self.columns is None or fault.sensor in self.columns]
+        faults.sort(key=lambda fault: -fault.reliance)
+        reliance = sum({fault.sensor: fault.reliance for fault in faults}.values())
+        found = []
+        for fault in faults:
+            advice = f"; if {fault.alias} is its new name, add {fault.alias_line}" if fault.alias else ""
+            found.append(f"{fault} (reliance {percent(fault.reliance)}){advice}")
+        return not faults or reliance < self.max_reliance, some(found, separator="; ") or "none"
+
+
+class ExpectNoShiftedSensors(SensorExpectation):
+    """No sensor has jumped away from its training readings, as with a new unit. Slow drift passes."""
+
+    kind: ClassVar[FaultKind] = "shifted"
+
+
+class ExpectNoStuckSensors(SensorExpectation):
+    """No sensor repeats one value for much longer than it did in the training rows."""
+
+    kind: ClassVar[FaultKind] = "stuck"
+
+
+class ExpectNoDeadSensors(SensorExpectation):
+    """No sensor is missing for much longer than it was in the training rows."""
+
+    kind: ClassVar[FaultKind] = "dead"
+
+
+class ExpectNoAbsentSensors(SensorExpectation):
+    """No sensor's column is gone from the files of the new rows."""
+
+    kind: ClassVar[FaultKind] = "absent"
+
+
+class ExpectNoNewGapPatterns(EvidenceExpectation):
+    """Beyond what training would predict, at most `max_share` of the rows lack an unusual set of the main sensors."""
+
+    max_share: float = 0.3
+
+    def _judge(self, evidence: Evidence) -> Verdict:
+        report = _sensor_report(evidence)
+        if not report.new_pattern_share:
+            return True, "none"
+        observed = f"{percent(report.new_pattern_share)} more of the rows; most lack {some(report.new_pattern)}"
+        return report.new_pattern_share <= self.max_share, observed

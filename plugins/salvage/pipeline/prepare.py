@@ -9,8 +9,10 @@ from salvage.errors import InputError, require_columns
 from salvage.guard.results import GuardResult
 from salvage.guard.suite import load_suite
 from salvage.ingest import ingest as ingest_source
+from salvage.pipeline import live_accuracy
 from salvage.pipeline.guarding import guard_source, guard_subsets
 from salvage.pipeline.materializing import materialize
+from salvage.pipeline.new_rows import KeyedTable
 from salvage.pipeline.planning import maximize
 from salvage.pipeline.profiling import profile
 from salvage.pipeline.progress import report_progress
@@ -80,6 +82,8 @@ def publish(attempt: Attempt) -> Manifest:
     with attempt.stage("publish"):
         manifest = publish_manifest(attempt, run.published() or _manifest(run))
     prune(run.root, run.dataset.retention)
+    if not attempt.is_backfill:
+        live_accuracy.update(KeyedTable(run.table, run.ingested.row_key, run.dataset))
     return manifest
 
 

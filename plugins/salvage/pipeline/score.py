@@ -1,6 +1,6 @@
 """From new rows to a published batch of scores."""
 
-from collections import Counter
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -12,131 +12,171 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from threadpoolctl import threadpool_limits
 
-from salvage.core.keys import Keys, identity_columns, is_among, row_keys
+from salvage.core.keys import row_keys
 from salvage.core.parts import IngestedTable
+from salvage.core.records import StoredFile
 from salvage.core.rows import gather, window_rows
-from salvage.core.storage import Connections, token
+from salvage.core.storage import Connections, Location, token
 from salvage.dataset import Dataset
-from salvage.guard.evidence import Evidence
+from salvage.errors import InputError
 from salvage.guard.results import GuardResult
-from salvage.guard.suite import Suite, load_suite
-from salvage.ingest import ingest
-from salvage.pipeline import describe_scoring
+from salvage.guard.suite import load_suite, users_own
+from salvage.ingest import Ingested, ingest
+from salvage.pipeline import describe_scoring, live_accuracy, scoring_guards
+from salvage.pipeline.new_rows import KeyedTable, current_watermark, input_hashes, unscored
 from salvage.pipeline.progress import report_progress
-from salvage.store import registry, score_log
+from salvage.store import registry, score_log, watermark
 from salvage.store.attempt import Attempt, Skipped
-from salvage.store.keys import load_keys
+from salvage.store.keys import save_keys
+from salvage.store.manifest import Manifest
 from salvage.store.publishing import require_intact
-from salvage.store.scoring_records import Batch, Scores, ScoringPlan
+from salvage.store.score_log import KEY, TRAINED_ON
+from salvage.store.scoring_records import Batch, LiveAccuracy, Scores, ScoringPlan, SensorReport
 from salvage.store.subsets import ROW, stored
 from salvage.store.tables import load_table, save_table
 from salvage.store.training_records import ModelCard, require_a_feature
-from salvage.wording import some
+from salvage.training.trained_rows import trained_flags
 
 if TYPE_CHECKING:
     from salvage.scoring.model import Model
 
-TRAINED_ON = "trained_on"
+log = logging.getLogger(__name__)
 
 
 def plan(attempt: Attempt, connections: Connections, settled_only: bool = False) -> ScoringPlan | Skipped:
-    """Ingest, and find the rows that no batch has scored."""
+    """Ingest, take in the new labels, and find the rows that have no score or whose inputs have changed."""
+    dataset = attempt.dataset
     with attempt.stage("ingest"):
-        if (card := registry.current(attempt.root)) is None:
-            return attempt.save(Skipped(reason=f"no model of {attempt.dataset.name} is promoted yet"))
+        card = registry.current(attempt.root)
+        if card is None:
+            return attempt.save(Skipped(reason=f"no model of {dataset.name} is promoted yet"))
         require_intact(attempt.root, [card.file])
-        attempt.save(load_suite(attempt.dataset.guards, "scores"), "scores")
-        source = unlabelled(attempt.dataset)
-        found = ingest(
+        attempt.save(load_suite(dataset.guards, "scores"), "scores")
+        attempt.save(users_own(dataset.guards, "source"), "source")
+        attempt.save(_ingest(attempt, connections, card, settled_only))
+        rows = _keyed_table(attempt)
+        require_a_feature(card.features, rows.table.schema.names, unlabelled(dataset).title)
+        score_log.remove_leftovers(attempt.root)
+        ending = _find_new_rows(attempt, rows, card)
+        live_accuracy.update(rows)
+        return ending
+
+
+def unlabelled(dataset: Dataset) -> Dataset:
+    """Return where and how the rows to score are read, without their labels."""
+    return _scoring_source(dataset).updated(target=None, labels=None)
+
+
+def _scoring_source(dataset: Dataset) -> Dataset:
+    changes = {}
+    if dataset.scoring.source:
+        conn_id = None if dataset.query else dataset.conn_id
+        changes = {"source": dataset.scoring.source, "query": None, "conn_id": conn_id}
+    conditions = {name: condition for name, condition in dataset.filter.items() if name != dataset.target}
+    return dataset.updated(until=None, filter=conditions, **changes)
+
+
+def _ingest(attempt: Attempt, connections: Connections, card: ModelCard, settled_only: bool) -> Ingested:
+    """Read the rows with their labels. Labels that cannot be read do not hold up scoring: preparing reports them."""
+
+    def read(source: Dataset) -> Ingested:
+        return ingest(
             source,
             attempt.root,
             connections,
             settled_only=settled_only,
             allow_absent=True,
+            whole_history=True,  # `window` limits what is learnt from, not what is scored
             text=card.text_columns,
             progress=report_progress,
         )
-        attempt = attempt.with_settings(time=attempt.save(found).time)
-        table = IngestedTable(attempt.root, found.table)
-        require_a_feature(card.features, table.schema.names, source.title)
-        return _find_new_rows(attempt, table, card)
 
-
-def unlabelled(dataset: Dataset) -> Dataset:
-    """Where and how the rows to score are read. They need not have a target."""
-    conditions = {name: condition for name, condition in dataset.filter.items() if name != dataset.target}
-    elsewhere = {"source": dataset.scoring.source, "query": None, "conn_id": None if dataset.query else dataset.conn_id}
-    changes = elsewhere if dataset.scoring.source else {}
-    return dataset.updated(target=None, labels=None, until=None, filter=conditions, **changes)
+    if attempt.dataset.target is None:
+        return read(unlabelled(attempt.dataset))
+    try:
+        return read(_scoring_source(attempt.dataset))
+    except InputError as error:
+        labels_error = error
+    ingested = read(unlabelled(attempt.dataset))
+    log.warning("Scoring without the labels: %s", labels_error)
+    return ingested
 
 
 def score_shard(attempt: Attempt, shard: int) -> None:
-    """One mapped task's share. `predict` does the shards that no task has done."""
+    """Do one mapped task's share. `predict` does the shards that no task has done."""
     if not _ending(attempt):
         scoring = attempt.load(ScoringPlan)
-        attempt.save(_score(attempt, scoring, shard), f"{scoring.after}-{shard}")
+        attempt.save(_score(attempt, scoring, _model(attempt, scoring), shard), f"{scoring.after}-{shard}")
 
 
 def predict(attempt: Attempt) -> None:
+    """Score the new rows, and compare their sensors with the training rows."""
     if _ending(attempt):
         return
+    from salvage.scoring import summaries
+
     with attempt.stage("predict"):
         scoring = attempt.load(ScoringPlan)
-        shards = range(len(scoring.shards))
-        shares = [attempt.find(Scores, f"{scoring.after}-{n}") or _score(attempt, scoring, n) for n in shards]
-        attempt.save(Scores.merge(shares))
+        model = _model(attempt, scoring)
+        shares = [
+            attempt.find(Scores, f"{scoring.after}-{shard}") or _score(attempt, scoring, model, shard)
+            for shard in range(len(scoring.shards))
+        ]
+        scores = summaries.merge(shares)
+        scores.rescored_rows = scoring.rescored_rows
+        scores.sensors = attempt.save(_sensor_report(attempt, scoring, model)).sensors
+        attempt.save(scores)
 
 
 def guard(attempt: Attempt) -> None:
-    from salvage.guard.validation import validate  # Great Expectations takes seconds to import
-
+    """Run the user's own `source` suite on the rows, and the `scores` suite on their scores."""
     if not attempt.is_done("predict"):
         predict(attempt)
     if _ending(attempt):
         return
     with attempt.stage("guard scores"):
-        scoring, settings, files = attempt.load(ScoringPlan), attempt.dataset.scoring, attempt.load(Scores).files
-        require_intact(attempt.root, files)
-        most = settings.max_review_share
-        parameters = settings.model_dump(mode="json") | {
-            "planned_rows": scoring.rows,
-            "min_share_above_floor": None if most is None else round(1 - most, 12),
-            "absent_sensors": [f"no column {some(scoring.absent)}"] if scoring.absent else [],
-        }
-        checks = validate(attempt.load(Suite, "scores"), parameters, Evidence.of_files(attempt.root, files), "scores")
-        attempt.save(GuardResult(checks=checks), "scores").raise_on_failure()
+        rows = _keyed_table(attempt)
+        scoring_guards.guard_rows(attempt, rows.table, rows.flags(_new_rows(attempt)[ROW].to_numpy()))
+        scoring_guards.guard_scores(attempt)
 
 
 def publish(attempt: Attempt) -> Batch | Skipped:
     """Add the batch, after any stage that has not run. If another run was first, score only the rows that it left."""
-    root, ledger = attempt.root, score_log.ledger(attempt.root)
-    while not (ending := _ending(attempt)):
+    root = attempt.root
+    ledger = score_log.ledger(root)
+    while (ending := _ending(attempt)) is None:
         scoring = attempt.load(ScoringPlan)
         if ledger.last() > scoring.after:
             if _ending(attempt):  # another try of this same task has just added it
                 continue
-            (root / f"scores/{attempt.id}").remove()
             with attempt.stage("ingest"):
-                _find_new_rows(attempt, IngestedTable(root, scoring.table), _card(attempt, scoring))
+                _find_new_rows(attempt, _keyed_table(attempt), _card(attempt, scoring))
         elif not attempt.is_done("guard scores"):
             guard(attempt)
         else:
             with attempt.stage("publish"), score_log.unless_overtaken(root, scoring.after):
                 ledger.add(scoring.after + 1, _keep_files(attempt, scoring))
     attempt.save(ending)
-    score_log.trim_watermark(root)
-    (attempt.folder / "work").remove()
+    score_log.remove_leftovers(root)
+    score_log.work_folder(attempt).remove()
+    if isinstance(ending, Batch):
+        live_accuracy.update(_keyed_table(attempt))  # for rows that came with their labels
     return ending
 
 
 def summary(attempt: Attempt) -> list[str]:
-    result = attempt.find(GuardResult, "scores")
-    warnings = [f"  Warning: {check}" for check in result.warnings] if result else []
-    return [*describe_scoring.scored(attempt.find(Batch) or attempt.load(Scores)), *warnings]
+    """Describe the attempt's scores in a few lines."""
+    lines = describe_scoring.scored(attempt.find(Batch) or attempt.load(Scores))
+    lines += describe_scoring.accuracy(LiveAccuracy.of(attempt.root).of_model(attempt.load(ScoringPlan).model))
+    for scope in "source", "scores":
+        result = attempt.find(GuardResult, scope)
+        lines += [f"  Warning: {check}" for check in result.warnings] if result else []
+    return lines
 
 
 def _ending(attempt: Attempt) -> Batch | Skipped | None:
-    if skipped := attempt.find(Skipped):
+    skipped = attempt.find(Skipped)
+    if skipped:
         return skipped
     later = score_log.ledger(attempt.root).entries(attempt.load(ScoringPlan).after)
     return next((batch for batch in later if batch.attempt == attempt.id), None)
@@ -146,107 +186,157 @@ def _card(attempt: Attempt, scoring: ScoringPlan) -> ModelCard:
     return ModelCard.load(registry.card_file(attempt.root, scoring.model))
 
 
-def _find_new_rows(attempt: Attempt, table: IngestedTable, card: ModelCard) -> ScoringPlan | Skipped:
-    root, keys = attempt.root, row_keys(table, attempt.dataset)
-    after, scored = score_log.scored_keys(root)
-    is_new = ~is_among(keys, scored)
+def _model(attempt: Attempt, scoring: ScoringPlan) -> "Model":
+    from salvage.scoring.model import open_model  # a run with no new row need not load scikit-learn
+
+    return open_model(attempt.root, _card(attempt, scoring), attempt.dataset.scoring.floor)
+
+
+def _keyed_table(attempt: Attempt) -> KeyedTable:
+    ingested = attempt.load(Ingested)
+    table = IngestedTable(attempt.root, ingested.table)
+    return KeyedTable(table, ingested.row_key, ingested.with_roles(attempt.dataset))
+
+
+def _previous(root: Location, after: int) -> Batch | None:
+    return score_log.ledger(root).read(after) if after else None
+
+
+def _new_rows_file(attempt: Attempt) -> Location:
+    return score_log.work_folder(attempt) / "new.arrow"
+
+
+def _new_rows(attempt: Attempt) -> pa.Table:
+    return load_table(_new_rows_file(attempt))
+
+
+def _find_new_rows(attempt: Attempt, rows: KeyedTable, card: ModelCard) -> ScoringPlan | Skipped:
+    root = attempt.root
+    table = rows.table
+    scored = current_watermark(rows)
+    is_unscored, has_changed = unscored(rows, scored)
+    is_new = is_unscored | has_changed
     if not is_new.any():
         return attempt.save(Skipped(reason=f"no row is new: all {table.rows:,} have been scored"))
     spans = zip(table.stored.parts, table.spans(), strict=True)
     require_intact(root, [part for part, span in spans if is_new[span.offset : span.offset + span.rows].any()])
-    new = {ROW: np.arange(table.rows), "key": keys, TRAINED_ON: _trained_on(attempt, table, card, keys)}
-    save_table(attempt.folder / "work/new.arrow", pa.table(new).filter(is_new))
-    size, present = window_rows(table), set(table.schema.names)
+
+    trained = trained_flags(root, card, table, rows.key, rows.keys)
+    new = {
+        ROW: np.flatnonzero(is_new),
+        "key": rows.keys[is_new],
+        "inputs": input_hashes(table, card, is_new),
+        TRAINED_ON: pa.nulls(int(is_new.sum()), pa.bool_()) if trained is None else trained[is_new],
+    }
+    previous = _previous(root, scored.after)
+    if previous and previous.key not in (None, rows.key) and set(previous.key.columns) <= set(table.schema.names):
+        new["earlier_key"] = row_keys(table, previous.key, rows.dataset.target)[is_new]
+    save_table(_new_rows_file(attempt), pa.table(new))
+
+    size = window_rows(table)
     edges = sorted({shard[0].offset // size * size for shard in table.shards(attempt.dataset.cells_per_task)})
+    vanished = {change.column for change in attempt.load(Ingested).schema_changes if change.change == "vanished"}
+    present = set(table.schema.names) - vanished
     scoring = ScoringPlan(
         model=card.id,
         table=table.stored,
-        after=after,
+        key=rows.key,
+        after=scored.after,
         rows=is_new.sum(),
+        rescored_rows=has_changed.sum(),
         absent=[name for name in card.features if name not in present],
         shards=[(start, stop) for start, stop in pairwise([*edges, table.rows]) if is_new[start:stop].any()],
     )
     return attempt.save(scoring)
 
 
-def _trained_on(attempt: Attempt, table: IngestedTable, card: ModelCard, keys: Keys) -> pa.Array:
-    """The model knows its rows by the roles that it was trained with. Without those columns, there is no telling."""
-    then, now = Dataset.parse(card.settings), attempt.dataset
-    if (then.time, then.id, then.group, then.target) != (now.time, now.id, now.group, now.target):
-        if not set(identity_columns(then)) <= set(table.schema.names):
-            return pa.nulls(table.rows, pa.bool_())
-        keys = row_keys(table, then)
-    return pa.array(is_among(keys, load_keys(attempt.root, [card.trained_on])))
+def _score(attempt: Attempt, scoring: ScoringPlan, model: "Model", shard: int) -> Scores:
+    from salvage.scoring import summaries
 
-
-def _score(attempt: Attempt, scoring: ScoringPlan, shard: int) -> Scores:
-    from salvage.scoring.model import open_model  # a run with no new row need not load scikit-learn
-
-    table, (start, stop) = IngestedTable(attempt.root, scoring.table), scoring.shards[shard]
-    new = load_table(attempt.folder / "work/new.arrow")
-    new = new[slice(*np.searchsorted(new[ROW].to_numpy(), [start, stop]))]
-    file, shares, writer = attempt.folder / f"work/{shard:05}-{token()}.parquet", [], None
-    model = open_model(attempt.root, _card(attempt, scoring))
+    rows = _keyed_table(attempt)
+    new = _new_rows(attempt)
+    start, stop = np.searchsorted(new[ROW].to_numpy(), scoring.shards[shard])
+    file = score_log.work_folder(attempt) / f"{shard:05}-{token()}.parquet"
+    shares = []
+    writer = None
     with ExitStack() as stack, threadpool_limits(1):  # as in training, tasks run side by side
-        for scores in _scored(model, attempt.dataset, table, new):
+        for scores, share in _scored(model, rows, new[start:stop]):
             writer = writer or stack.enter_context(pq.ParquetWriter(file.path, scores.schema, filesystem=file.fs))
             writer.write_table(scores)
-            shares.append(_summarize(scores))
-            report_progress(scores[ROW][-1].as_py() + 1, table.rows)
-    total = Scores.merge(shares)
-    return total.model_copy(update={"files": [stored(attempt.root, file, total.rows)]})
+            shares.append(share)
+            report_progress(scores[ROW][-1].as_py() + 1, rows.table.rows)
+    total = summaries.merge(shares)
+    total.files = [stored(attempt.root, file, total.rows)]
+    return total
 
 
-def _scored(model: "Model", dataset: Dataset, table: IngestedTable, new: pa.Table) -> Iterator[pa.Table]:
-    names, done, wanted = identity_columns(dataset), 0, np.zeros(table.rows, bool)
-    wanted[new[ROW].to_numpy()] = True
-    roles = gather(table, names, wanted) if names else pa.table({})
-    for rows, answers in model.fitted.answer_rows(table, wanted, []):
-        scores = model.describe(answers, dataset.scoring.floor).add_column(0, ROW, [rows])
-        scores = scores.append_column(TRAINED_ON, new[TRAINED_ON].slice(done, len(rows)))
-        for name in reversed(names):
-            label = f"source_{name}" if name in scores.column_names else name
-            scores = scores.add_column(0, label, roles[name].slice(done, len(rows)))
-        done += len(rows)
-        yield scores
+def _scored(model: "Model", rows: KeyedTable, new: pa.Table) -> Iterator[tuple[pa.Table, Scores]]:
+    """Yield the scores of these new rows piece by piece, as they are stored, each piece with its figures."""
+    from salvage.scoring import summaries
+
+    wanted = rows.flags(new[ROW].to_numpy())
+    key_columns = {}
+    if rows.key.columns:
+        key_columns = score_log.key_columns(rows.key, gather(rows.table, rows.key.columns, wanted))
+    done = 0
+    for window in model.windows(rows.table, wanted):
+        own = slice(done, done + len(window.rows))
+        done = own.stop
+        scored = model.score_columns(window.columns, window.own, window.history)
+        scores = scored.table.add_column(0, ROW, [window.rows])
+        scores = scores.append_column(TRAINED_ON, new[TRAINED_ON][own])
+        scores = scores.append_column(KEY, [new["key"][own].to_numpy().view(np.int64)])
+        taken = {*scores.column_names, score_log.BATCH}
+        names = [f"source_{name}" if name in taken else name for name in key_columns]
+        for position, column in enumerate(key_columns.values()):
+            scores = scores.add_column(position, names[position], column[own])
+        yield scores, summaries.summarize(scored, scores, names)
 
 
-def _summarize(scores: pa.Table) -> Scores:
-    def counted(names: pa.Array) -> Counter[str]:
-        return Counter({entry["values"]: entry["counts"] for entry in names.value_counts().to_pylist()})
+def _sensor_report(attempt: Attempt, scoring: ScoringPlan, model: "Model") -> SensorReport:
+    from salvage.scoring.monitoring import Monitor, NewReadings
 
-    confidence = scores["confidence"].to_numpy()
-    return Scores(
-        files=[],
-        rows=len(scores),
-        review_rows=scores["review"].to_numpy().sum(),
-        trained_rows=scores[TRAINED_ON].combine_chunks().true_count,
-        mean_confidence=confidence.mean(),
-        mean_weighted_confidence=scores["weighted_confidence"].to_numpy().mean(),
-        confidence_counts=np.histogram(confidence, 20, (0, 100))[0].tolist(),
-        answered_by=counted(scores["answered_by"]),
-        missing=counted(scores["missing"].combine_chunks().flatten()),
-    )
+    rows = _keyed_table(attempt)
+    run = Manifest.find(Manifest.location(attempt.root, _card(attempt, scoring).run))
+    new = NewReadings.read(model, rows.table, rows.flags(_new_rows(attempt)[ROW].to_numpy()))
+    known = {*(run.features if run else model.features), *rows.key.columns, *rows.dataset.role_columns}
+    return Monitor(model, rows.table, new, scoring.absent, known, _previous(attempt.root, scoring.after)).report()
 
 
 def _keep_files(attempt: Attempt, scoring: ScoringPlan) -> Batch:
-    """Copy the guarded scores out of the attempt, which retention removes."""
-    root, scores, folder = attempt.root, attempt.load(Scores), attempt.root / f"scores/{attempt.id}"
+    """Copy the guarded scores to where the batch will name them."""
+    root = attempt.root
+    number = scoring.after + 1
+    scores = attempt.load(Scores)
+    new = _new_rows(attempt)
+    folder = score_log.batch_folder(attempt, number)
     for file in scores.files:
         source = root / file.path
-        (kept := folder / source.name).make_parents()
+        kept = folder / source.name
+        kept.make_parents()
         root.fs.cp_file(source.path, kept.path)
         file.path = kept.relative_to(root)
     require_intact(root, scores.files)
-    keys = load_table(attempt.folder / "work/new.arrow")["key"].to_numpy()
-    for written in *(root / file.path for file in scores.files), folder:
-        written.sync()
+    replaces: StoredFile | None = None
+    if "earlier_key" in new.column_names:
+        replaces = save_keys(root, folder, new["earlier_key"].to_numpy())
+    for file in filter(None, [*scores.files, replaces]):
+        (root / file.path).sync()
+    folder.sync()
+    sensors = attempt.load(SensorReport)
+    batches = pa.repeat(number, len(new))
+    entries = watermark.entries(new["key"], new["inputs"], batches, pa.repeat(scoring.model, len(new)))
     return Batch(
         **dict(scores),
-        number=scoring.after + 1,
+        number=number,
         attempt=attempt.id,
         model=scoring.model,
         published=datetime.now(UTC),
         floor=attempt.dataset.scoring.floor,
-        watermark=score_log.raise_watermark(root, scoring.after, keys),
+        key=scoring.key,
+        replaces=replaces,
+        parts=[part.checksum for part in scoring.table.parts],
+        faults=sensors.open_faults,
+        machines=sensors.machines,
+        watermark=watermark.extend(root, score_log.watermark_files(root, scoring.after) or [], entries, number),
     )

@@ -13,6 +13,7 @@ from salvage.dataset import Dataset
 from salvage.errors import InputError
 from salvage.pipeline import describe_training
 from salvage.pipeline.progress import report_progress
+from salvage.scoring.fitting import fit_safeguards
 from salvage.store import registry
 from salvage.store.attempt import Attempt, Request, Skipped
 from salvage.store.keys import save_keys
@@ -30,6 +31,7 @@ from salvage.store.training_records import (
     TrainingRequest,
 )
 from salvage.training import candidates, model_files, promotion
+from salvage.training.assembly import fold_models
 from salvage.training.candidates import Fitted
 from salvage.training.data import TrainingData
 from salvage.training.filling import validate_imputer
@@ -208,6 +210,7 @@ def _store(data: TrainingData, model: FittedModel, board: Leaderboard) -> None:
         settings=dataset.model_dump(mode="json", exclude_defaults=True),
         plan=data.plan,
         leaderboard=board,
+        safeguards=fit_safeguards(model, data.table, dataset, data.row_key, fold_models(data, model)),
         file=stored(attempt.root, file, data.plan.training_rows),
         trained_on=save_keys(
             attempt.root, data.folder, row_keys(data.table, data.row_key, dataset.target)[is_labelled]

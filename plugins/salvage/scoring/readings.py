@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from salvage.core.keys import Keys, RowKey, key_time
 from salvage.core.rows import Rows
-from salvage.core.tables import Column, Flags, Floats, numbers, row_count
+from salvage.core.tables import Column, Flags, Floats, numbers, plain, row_count
 from salvage.core.time import in_microseconds
 from salvage.errors import InputError
 from salvage.store.safeguards import Safeguards
@@ -22,6 +23,7 @@ _FAR_RUN = 3
 """So many far readings in a row are a shift. Fewer are spikes."""
 _SHIFT_MEMORY = 4
 """A shift ends with so many usual readings in a row."""
+_MAX_CONTEXT_ROWS = 1_000
 _MAX_WATCHED = 50
 _MIN_WATCHED_RELIANCE = 0.005
 
@@ -29,9 +31,10 @@ Statuses = NDArray[np.uint8]
 
 
 class Status(IntEnum):
-    """What is known of one cell. All but TRUSTED are treated as gaps."""
+    """What is known of one cell. The faulty readings, from FAR on, are treated as gaps."""
 
     TRUSTED = 0
+    """A sound reading, or none from a sensor that this machine never had."""
     GAP = 1
     DEAD = 2
     FAR = 3
@@ -46,7 +49,7 @@ def watched_sensors(reliance: Floats) -> Rows:
 
 
 @dataclass(frozen=True)
-class Series:
+class MachineTimes:
     """Which machine each row belongs to, and when it was read."""
 
     machines: Keys
@@ -54,7 +57,7 @@ class Series:
     """NaN where a row has no time. Such rows keep their order."""
 
     @classmethod
-    def of(cls, pieces: Sequence[Mapping[str, Column]], machine: list[str], time: list[str]) -> Self:
+    def of(cls, pieces: Sequence[Mapping[Any, Column]], machine: list[str], time: list[str]) -> Self:
         """Stack consecutive tables. A key column that one of them lacks is not used."""
         machine = [name for name in machine if all(name in piece for piece in pieces)]
         time = time if all(name in piece for name in time for piece in pieces) else []
@@ -96,7 +99,7 @@ class Runs:
 
     @classmethod
     def of(cls, by_sensor: Floats, machines: Rows) -> Self:
-        """`by_sensor` has a row for each sensor, with its readings in the order of `Series.in_order`."""
+        """`by_sensor` has a row for each sensor, with its readings in the order of `MachineTimes.in_order`."""
         is_observed = ~np.isnan(by_sensor)
         sensors, rows = np.nonzero(is_observed)
         readings = by_sensor[is_observed]
@@ -126,6 +129,18 @@ class Runs:
         return np.cumsum(np.bincount(starts, minlength=size) - np.bincount(ends + 1, minlength=size))[:-1] > 0
 
 
+def unexpected_gaps(values: Floats, machines: Keys, unequipped: dict[int, list[int]]) -> Flags:
+    """Flag the missing cells, but for those of sensors that a row's machine never had."""
+    is_gap = np.isnan(values)
+    for machine, sensors in unequipped.items():
+        is_gap[np.ix_(machines == np.uint64(machine), sensors)] = False
+    return is_gap
+
+
+def blank_rows(values: Floats) -> Flags:
+    return np.asarray(np.isnan(values).all(axis=1))
+
+
 def gap_lengths(is_gap: Flags, machines: Rows) -> tuple[Rows, Rows]:
     """Return the length of each run of gaps, and its sensor. `is_gap` has a row for each sensor."""
     sensors, rows = np.nonzero(is_gap)
@@ -150,7 +165,7 @@ class ReadingChecker:
     def __init__(self, safeguards: Safeguards, reliance: Floats) -> None:
         unlimited = (-np.inf, np.inf)
         self.watched = watched_sensors(reliance)
-        self.outage_rows = safeguards.outage_rows
+        self.safeguards = safeguards
         self.far = np.array([sensor.far or unlimited for sensor in safeguards.sensors]).T
         self.references = [safeguards.sensors[position] for position in self.watched]
         self.usual = np.array([sensor.usual or unlimited for sensor in self.references]).reshape(-1, 2).T
@@ -158,9 +173,17 @@ class ReadingChecker:
         self.stuck_rows = np.array([sensor.stuck_rows or np.inf for sensor in self.references])
         self.gap_rows = np.array([sensor.gap_rows for sensor in self.references])
 
-    def check(self, values: Floats, series: Series) -> Statuses:
+    @property
+    def context_rows(self) -> int:
+        """How many earlier rows of a machine it takes to tell a fault."""
+        limits = [self.safeguards.outage_rows, 4 * WINDOW]
+        for sensor in self.references:
+            limits += [sensor.gap_rows, sensor.stuck_rows or 0, sensor.resting_rows or 0]
+        return min(max(limits), _MAX_CONTEXT_ROWS)
+
+    def check(self, values: Floats, series: MachineTimes) -> Statuses:
         """`values` has a column for each of the model's features, and NaN for a gap."""
-        is_gap = np.isnan(values)
+        is_gap = unexpected_gaps(values, series.machines, self.safeguards.unequipped)
         statuses = is_gap.astype(np.uint8)
         statuses[(values < self.far[0]) | (values > self.far[1])] = Status.FAR
         if len(values) < _FAR_RUN or not len(self.watched):
@@ -172,7 +195,9 @@ class ReadingChecker:
         of_runs = np.where(self._stuck(runs), Status.STUCK, Status.SHIFTED * self._shifted(runs)).astype(np.uint8)
         if of_runs.any():
             found[runs.cells] = np.repeat(of_runs, runs.lengths)
-        found[self._dead(np.isnan(by_sensor), is_gap.all(axis=1)[order], machines)] = Status.DEAD
+        is_gap = is_gap.T[self.watched][:, order]
+        if is_gap.any():
+            found[is_gap & self._dead(is_gap, blank_rows(values)[order], machines)] = Status.DEAD
         sensors, rows = np.nonzero(found)
         statuses[order[rows], self.watched[sensors]] = found[sensors, rows]
         return statuses
@@ -195,15 +220,18 @@ class ReadingChecker:
             low, high = self.far[:, self.watched[runs.sensors]]
             is_far = (runs.values < low) | (runs.values > high)
             is_shifted |= runs.covered(runs.window_sums(is_far, _FAR_RUN) == _FAR_RUN, _FAR_RUN)
-            stays_outside = runs.covered(runs.window_sums(is_outside, WINDOW) >= WINDOW / 2, WINDOW)
-            is_shifted |= stays_outside & (runs.window_sums(is_outside, _SHIFT_MEMORY) > 0)
+            counts = runs.window_sums(is_outside, WINDOW)
+            # Readings around zero in a larger unit fall inside now and then. After a clean break, the first is sound.
+            last_outside = np.maximum.accumulate(np.arange(len(counts)) * is_outside)
+            is_stray = (runs.window_sums(is_outside, _SHIFT_MEMORY) > 0) & (counts[last_outside] < WINDOW)
+            is_shifted |= runs.covered(counts >= WINDOW / 2, WINDOW) & (is_outside | is_stray)
         return is_shifted
 
     def _dead(self, is_gap: Flags, is_blank: Flags, machines: Rows) -> Flags:
         """Rows without any reading are an outage of the logger. They say nothing about a single sensor."""
         is_dead = np.zeros_like(is_gap)
         is_dead[:, ~is_blank] = _long_gaps(is_gap[:, ~is_blank], machines[~is_blank], self.gap_rows)
-        return is_dead | _long_gaps(is_blank[None], machines, np.array([self.outage_rows]))
+        return is_dead | _long_gaps(is_blank[None], machines, np.array([self.safeguards.outage_rows]))
 
 
 def _long_gaps(is_gap: Flags, machines: Rows, limits: Rows) -> Flags:
@@ -211,3 +239,13 @@ def _long_gaps(is_gap: Flags, machines: Rows, limits: Rows) -> Flags:
     is_long = np.zeros_like(is_gap)
     is_long[is_gap] = np.repeat(lengths >= limits[sensors], lengths)
     return is_long
+
+
+def with_gaps(columns: Mapping[Any, Column], features: list[str], is_hidden: Flags) -> dict[Any, Column]:
+    """Return the columns with the flagged cells null. `is_hidden` has a column for each of `features`."""
+    result = dict(columns)
+    for position in np.flatnonzero(is_hidden.any(axis=0)):
+        name = features[position]
+        if name in result:
+            result[name] = pc.if_else(is_hidden[:, position], None, plain(result[name]))
+    return result

@@ -71,6 +71,8 @@ class Safeguards(Record):
     machine: list[str] = Field(default=[])
     """The columns that tell one machine's readings from another's."""
     time: list[str] = Field(default=[])
+    unequipped: dict[int, list[int]] = Field(default={})
+    """By a machine's hash, the positions of the sensors that it never had. Their gaps there are no fault."""
     outage_rows: int = DEFAULT_GAP_ROWS
     """So many rows without any reading mean that all sensors are dead."""
     review_harm: float = MIN_REVIEW_HARM

@@ -1,5 +1,6 @@
 """What scoring saves."""
 
+import json
 from datetime import datetime
 from typing import Literal, Self
 
@@ -26,14 +27,12 @@ class ScoringPlan(Record):
     """The number of the last published batch when the new rows were found."""
     rows: int
     absent: list[str]
-    """Features of the model that the source lacks, or that its newest files lack."""
+    """Features of the model that the source lacks, or that some of its newer files lack."""
     shards: list[tuple[int, int]]
     """The range of rows of each task."""
     key: RowKey = RowKey()
     rescored_rows: int = 0
     """Those of `rows` that have a score already, and whose inputs have changed."""
-    future: list[str] = Field(default=[])
-    """The times of the first few rows that are dated in the future."""
 
 
 class ListedRow(Record):
@@ -74,12 +73,31 @@ class SensorFault(Record):
     alias: str | None = None
     """A column that appeared as this one vanished, and reads like it."""
 
+    @property
+    def alias_line(self) -> str | None:
+        """The YAML that would carry the sensor on under its new name. JSON's quotes are YAML's too."""
+        if self.alias is None:
+            return None
+        sensor, alias = (json.dumps(name, ensure_ascii=False) for name in (self.sensor, self.alias))
+        return f"columns: {{{sensor}: {{aliases: [{alias}]}}}}"
+
     def __str__(self) -> str:
         return f"{self.sensor}{f' of {self.machine}' if self.machine else ''} {self.detail}"
 
 
+class MachineState(Record):
+    """Where one machine's sensors stood in its newest scored rows."""
+
+    time: float | None
+    """That of the newest row of its last batch, in microseconds or as the time column counts."""
+    levels: dict[str, float]
+    """The median of each sensor's last readings, for the few that the model relies on most."""
+
+
 class SensorReport(Record):
-    """What the expectations on sensors read."""
+    """How the new rows compare with the training rows. The expectations on sensors read it."""
+
+    stored_as = "sensor-report"
 
     faults: list[SensorFault]
     """Those that the new rows show, even if they have ended."""
@@ -87,6 +105,9 @@ class SensorReport(Record):
     """The share of the new rows with an unusual pattern of gaps, beyond the share that training would predict."""
     new_pattern: list[str] = Field(default=[])
     """The sensors that the commonest of those patterns lacks."""
+    sensors: list[SensorSummary] = Field(default=[])
+    open_faults: list[SensorFault] = Field(default=[])
+    machines: dict[str, MachineState] = Field(default={})
 
 
 class Scores(Record):
@@ -116,15 +137,6 @@ class Scores(Record):
     """Those that the model relies on most."""
 
 
-class MachineState(Record):
-    """Where one machine's sensors stood in its newest scored rows."""
-
-    time: float | None
-    """That of the newest row, in microseconds or as the time column counts. Older rows do not change the state."""
-    levels: dict[str, float]
-    """The median of each sensor's last readings, for the few that the model relies on most."""
-
-
 class Batch(Scores, Versioned):
     stored_as = "batch"
 
@@ -151,7 +163,7 @@ class Upgrade(Versioned):
 
     key: RowKey
     batches: StoredFile
-    """The key of each score of those batches, in their order. It is null where the row is not known any more."""
+    """The batch and the key of each of their scores, in order. The key is null where the row is not known."""
     watermark: list[StoredFile]
 
 
@@ -167,6 +179,8 @@ class Accuracy(Record):
     false_alarms: int | None = None
     recall: Estimate = Estimate()
     precision: Estimate = Estimate()
+    coverage: float | None = None
+    """For a quantity, the share of the labels that lie within the scores' intervals."""
 
 
 class ModelAccuracy(Record):
@@ -175,7 +189,7 @@ class ModelAccuracy(Record):
     validated: Estimate
     overall: Accuracy
     recent: Accuracy
-    """Over the newest periods that have enough labels to judge by."""
+    """Over the last seven days with labels, or as much longer as it takes to have enough to judge by."""
     periods: list[Accuracy]
     """Weeks from Monday, oldest first. They follow the rows' times, or without those the times of scoring."""
     has_fallen: bool

@@ -1,26 +1,70 @@
 """Problems of the scored rows, and of the model's accuracy on them."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
+from salvage.pipeline.describe_scoring import measured
 from salvage.pipeline.health.records import Records
 from salvage.store import score_log
 from salvage.store.problems import Problem
+from salvage.store.scoring_records import MIN_ALERT_RELIANCE, Batch, LiveAccuracy, SensorFault
+from salvage.store.training_records import ModelCard
+from salvage.wording import percent, some
+
+_KINDS = {
+    "dead": ("dead_sensor", "Check the sensor and its export."),
+    "absent": ("dead_sensor", "Check the export. If the tag has a new name, list that under its aliases."),
+    "stuck": ("stuck_sensor", "Check the sensor."),
+    "shifted": ("shifted_sensor", "Check its unit and calibration. If the new readings are right, train a new model."),
+    "drifted": ("drifted_sensor", "Train a new model on rows that include these readings."),
+}
+_MAX_SENSORS = 10
 
 
 def problems(records: Records) -> Iterator[Problem]:
-    ledger = score_log.ledger(records.root)
-    number = ledger.last()
-    if records.model is None or not number:
+    if records.model is None:
         return
-    batch = ledger.read(number)
-    for sensor, missing in batch.missing.items():
-        if missing == batch.rows and records.model.reliance.get(sensor):
-            yield Problem(
-                kind="dead_sensor",
-                subject=sensor,
-                severity="warning",
-                cause=f"The model relies on {sensor}, which has no value in the last scored rows.",
-                fix="Check the sensor and its export.",
-                since=batch.published,
-                attempt=batch.attempt,
-            )
+    batch = score_log.newest(records.root)
+    if batch:
+        yield from _sensor_problems(batch, records.model)
+    live = LiveAccuracy.of(records.root)
+    accuracy = live.of_model(records.model.id)
+    if accuracy and accuracy.has_fallen:
+        yield Problem(
+            kind="falling_accuracy",
+            subject=accuracy.model,
+            severity="error",
+            cause=f"The model does clearly worse than in validation, where it had {accuracy.validated}: "
+            f"{measured(accuracy.metric, accuracy.recent)}.",
+            fix="Look for a change in the process or a sensor, and train a new model on the new labels.",
+            since=live.updated or records.now,
+        )
+
+
+def _sensor_problems(batch: Batch, card: ModelCard) -> Iterator[Problem]:
+    """Faults count by the reliance of the model now in service. Several small ones count together."""
+    by_sensor: dict[tuple[str, str], list[SensorFault]] = {}
+    for fault in sorted(batch.faults, key=lambda fault: -card.reliance.get(fault.sensor, 0)):
+        if card.reliance.get(fault.sensor):
+            by_sensor.setdefault((_KINDS[fault.kind][0], fault.sensor), []).append(fault)
+    totals: dict[str, float] = defaultdict(float)
+    for kind, sensor in by_sensor:
+        totals[kind] += card.reliance[sensor]
+    for (kind, sensor), faults in list(by_sensor.items())[:_MAX_SENSORS]:
+        if totals[kind] < MIN_ALERT_RELIANCE:
+            continue
+        first = faults[0]
+        reliance = card.reliance[sensor]
+        others = f" The same holds for {some([fault.machine for fault in faults[1:]])}." if faults[1:] else ""
+        yield Problem(
+            kind=kind,
+            subject=sensor,
+            severity="error" if reliance >= MIN_ALERT_RELIANCE and first.kind != "drifted" else "warning",
+            cause=f"{first}.{others} It has {percent(reliance)} of the model's reliance, and is not used now.",
+            fix=f"{first.alias} appeared in its place. If it is the same sensor, add this line."
+            if first.alias
+            else _KINDS[first.kind][1],
+            setting=first.alias_line,
+            since=min(fault.since for fault in faults),
+            attempt=batch.attempt,
+        )

@@ -1,0 +1,106 @@
+"""The text columns of the scores: why a row is under review, and which sensors moved its prediction."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from salvage.core.rows import Rows
+from salvage.core.tables import Flags, Floats
+from salvage.scoring.readings import Status, Statuses
+from salvage.store.safeguards import Safeguards
+from salvage.store.score_log import SEPARATOR
+from salvage.training.model import Answers, FittedModel
+
+_NAMED = 3
+"""The most sensors that one cell names."""
+_TRIED = 4
+"""Each sensor that is tried as a driver costs one more prediction."""
+_MIN_SHARE = 0.1
+"""A sensor is named only if it counts for this share of what the first does."""
+_CELLS_AT_ONCE = 2_000_000
+_REASONS = {
+    Status.GAP: " is missing",
+    Status.DEAD: " has stopped reporting",
+    Status.FAR: " is far outside its training range",
+    Status.SHIFTED: " has shifted from its training readings",
+    Status.STUCK: " is stuck",
+}
+
+
+def flagged_names(cells: Flags, names: list[str]) -> pa.Array:
+    """Return the names of each row's flagged columns, as one text."""
+    return _joined(pa.array(names, pa.string()).take(cells.nonzero()[1]), cells.sum(axis=1), SEPARATOR)
+
+
+def reasons(model: FittedModel, statuses: Statuses, is_untrusted: Flags, review: Flags) -> pa.Array:
+    """Name the sensors that each row under review lacks or cannot trust, the most relied on first."""
+    rows = np.flatnonzero(is_untrusted)
+    below_floor = pc.if_else(review, "its confidence is under scoring.floor", None)
+    if not len(rows):
+        return below_floor
+    statuses = statuses[rows]
+    # A fault says more than an ordinary gap of the same weight.
+    weights = model.reliance * ((statuses != Status.TRUSTED) + 2 * (statuses >= Status.DEAD))
+    sensors, is_named = _largest(weights)
+    found = np.take_along_axis(statuses, sensors, axis=1)[is_named]
+    phrases = pa.array([_REASONS.get(status, "") for status in Status])
+    words = pc.binary_join_element_wise(pa.array(model.features).take(sensors[is_named]), phrases.take(found), "")
+    return pc.coalesce(_spread(_joined(words, is_named.sum(axis=1), "; "), rows, len(review)), below_floor)
+
+
+def drivers(
+    model: FittedModel, safeguards: Safeguards, answers: Answers, readings: Floats, predictions: np.ndarray, rows: Rows
+) -> pa.Array:
+    """For these rows, say how far the answer lies from the one that each sensor's typical reading would give.
+
+    The answer is the quantity, or the probability of the positive class or else of the predicted one.
+    """
+    typical = np.array([sensor.typical for sensor in safeguards.sensors], float)
+    if not len(rows) or np.isnan(typical).all():
+        return pa.nulls(len(readings), pa.string())
+    deviations = np.array([sensor.deviation for sensor in safeguards.sensors], float)
+    offsets = np.abs(readings[rows] - typical)
+    # A category has no deviation: it is typical or not.
+    distances = np.where(deviations > 0, offsets / np.where(deviations > 0, deviations, 1), offsets > 0)
+    promise = np.where(answers.missing[rows], 0, np.nan_to_num(distances)) * model.reliance
+    tried = np.argsort(-promise, axis=1, kind="stable")[:, :_TRIED]
+    effects = np.zeros(tried.shape)
+    places, turns = np.nonzero(np.take_along_axis(promise, tried, axis=1))
+    step = max(1, _CELLS_AT_ONCE // len(typical))
+    for start in range(0, len(places), step):
+        cells = places[start : start + step], turns[start : start + step]
+        own = rows[cells[0]]
+        changes = answers.values[own] - model.answer_replaced(answers, own, tried[cells], typical[tried[cells]])
+        outputs = predictions[own] if model.classes and model.positive is None else model.positive or 0
+        effects[cells] = changes[np.arange(len(own)), outputs]
+
+    order, is_named = _largest(np.abs(effects))
+    sensors = np.take_along_axis(tried, order, axis=1)[is_named].tolist()
+    sizes = np.take_along_axis(effects, order, axis=1)[is_named].tolist()
+    words = [f"{model.features[sensor]} {_signed(size)}" for sensor, size in zip(sensors, sizes, strict=True)]
+    texts = _joined(pa.array(words, pa.string()), is_named.sum(axis=1), SEPARATOR)
+    return _spread(pc.if_else(is_named.any(axis=1), texts, None), rows, len(readings))
+
+
+def _signed(size: float) -> str:
+    return f"{size:+.0f}" if abs(size) >= 10 else f"{size:+.2g}"
+
+
+def _largest(weights: Floats) -> tuple[Rows, Flags]:
+    """Return the columns of each row's few largest weights, and whether each is worth naming."""
+    order = np.argsort(-weights, axis=1, kind="stable")[:, :_NAMED]
+    largest = np.take_along_axis(weights, order, axis=1)
+    return order, largest > _MIN_SHARE * largest[:, :1]
+
+
+def _joined(words: pa.Array, counts: Rows, separator: str) -> pa.Array:
+    """Join so many of the words for each row."""
+    offsets = np.concatenate([[0], counts.cumsum()]).astype(np.int32)
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, words), separator)
+
+
+def _spread(texts: pa.Array, rows: Rows, length: int) -> pa.Array:
+    """Return a column that has the texts in these rows, and nulls in the others."""
+    places = np.full(length, -1)
+    places[rows] = np.arange(len(rows))
+    return texts.take(pa.array(places, mask=places < 0))

@@ -1,0 +1,57 @@
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from salvage.store.attempt import Skipped
+from salvage.store.scoring_records import LiveAccuracy
+from tests.scoring.mill import WEEK, failures, week
+
+
+def measured(mill):
+    [accuracy] = LiveAccuracy.of(mill.root).models
+    return accuracy
+
+
+def test_labels_that_arrive_later_are_compared_with_the_scores(mill):
+    labels = {"labels": {"source": mill.folder / "lab", "tolerance": "1min"}}
+    mill.score("0.csv", week(0), **labels)
+    assert LiveAccuracy.of(mill.root).models == []
+    mill.write("lab/0.csv", week(0)[["time"]].assign(fail=failures(0)))
+    assert isinstance(mill.score(**labels), Skipped)
+
+    scores = mill.scores()
+    accuracy = measured(mill)
+    [period] = accuracy.periods
+    is_alarm = scores["prediction"] == 1
+    is_failure = failures(0) == 1
+    assert period.score.value == pytest.approx(roc_auc_score(failures(0), scores["probability_1"]))
+    assert period.score.low < period.score.value < period.score.high
+    expected = [(is_alarm & is_failure).sum(), (~is_alarm & is_failure).sum(), (is_alarm & ~is_failure).sum()]
+    assert [period.hits, period.misses, period.false_alarms] == expected
+    assert (period.rows, period.start.date(), accuracy.has_fallen) == (WEEK, week(0)["time"][0].date(), False)
+
+
+def test_a_clear_fall_is_an_open_problem_until_the_accuracy_returns(mill):
+    mill.score("0.csv", week(0))
+    mill.write("history/0.csv", week(0).assign(fail=failures(7)))
+    mill.prepare()
+    [problem] = mill.problems().values()
+    assert (problem.kind, problem.severity) == ("falling_accuracy", "error")
+    mill.score("1.csv", week(1).assign(fail=failures(1)))
+    assert mill.problems() == {}
+    assert [period.score.value > 0.9 for period in measured(mill).periods] == [False, True]
+
+
+def test_a_score_made_after_its_label_changes_no_figure_but_a_corrected_label_does(mill):
+    rows = week(0).assign(temp=week(3)["temp"])
+    mill.score("0.csv", rows)
+    assert mill.score("0.csv", week(0).assign(fail=failures(0))).rescored_rows > 150
+    before = measured(mill).overall
+    assert before.score.value < 0.8
+    mill.score("0.csv", week(0).assign(fail=1 - failures(0)))
+    assert measured(mill).overall.score.value == pytest.approx(1 - before.score.value)
+
+
+def test_rows_that_the_model_learnt_from_do_not_count(mill):
+    mill.write("history/0.csv", week(0).assign(fail=failures(0)))
+    assert mill.score(scoring={}).trained_rows > 1000
+    assert measured(mill).overall.rows == WEEK
