@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import partial
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
 
-from salvage.core.storage import Connections, Location
+from salvage.core.storage import Connections, Location, digest
 from salvage.errors import InputError
 from salvage.ingest import read as files
 from salvage.ingest.cache.describe import describe, describe_held
@@ -146,7 +146,8 @@ class Parser:
         self.options = _reading(source)
         self.rules = RulesByColumn(self.options)
         layout = source.long and source.long.model_dump(include={"tag", "value", "quality"}, exclude_none=True)
-        self.settings = repr((files.VERSION, self.options.model_dump_json(), layout or None))
+        self.settings = digest(repr((files.VERSION, self.options.model_dump_json(), layout or None)))
+        self._layout = lru_cache(partial(layout_of, source))
         spellings = defaultdict(set)
         for file in listed:
             for key, value in file.partition.items():
@@ -190,7 +191,7 @@ class Parser:
         reading = self._parse_unchanged(version, fixed, target)
         if not reading.rows:
             raise InputError("it has columns but no rows; export it again")
-        layout = layout_of(self.source, reading.columns)
+        layout = self._layout(tuple(reading.columns))
         time = layout.time if layout else self.source.time
         if reading.table is not None and not layout:
             part = describe_held(reading.table, time)

@@ -131,7 +131,7 @@ def _open(content: Content, options: Reading) -> RawTable:
         return open_workbook(content, options)
     if content.start.startswith((b"PAR1", b"\x1f\x8b")):
         raise InputError("it is packed twice; unpack it first")
-    start = content.start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    start = content.start[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
     if _JSON_LINES.match(start):
         return open_json_lines(content, options)
     if _NO_TABLE.match(start):

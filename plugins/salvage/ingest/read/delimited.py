@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from salvage.core import grammar
-from salvage.core.arrays import from_numpy, is_valid, text_buffers, to_numpy, whole
+from salvage.core.arrays import from_numpy, is_valid, to_numpy, whole
 from salvage.errors import InputError
 from salvage.ingest.read import multiple_tables
 from salvage.ingest.read.find_table import NUMERAL, TIME, WORD, Row, TablePosition, find_table, is_blank, pattern_of
@@ -47,6 +47,7 @@ STEADY_ROWS = 20
 DELIMITERS = "\t;|,"
 """By preference: where a comma and another fit alike, the comma is a decimal mark."""
 LONG_CELL = f"a cell is longer than {MAX_CELL_BYTES:,} bytes; shorten it, or close the quote that opens it"
+_TEXT = pa.string()
 _CUT = "it ends in the middle of a row; copy it again, or end its last line if it is complete"
 _SEP_LINE = re.compile(r'"?sep=([\t !#-~])"?[\t;,\s]*', re.IGNORECASE)
 
@@ -113,9 +114,9 @@ def _split_rows(lines: list[str], delimiter: str) -> tuple[list[Row], list[int]]
     rows = []
     starts = [0]
     for row in reader:
-        check_width(len(row))
         rows.append(row)
         starts.append(reader.line_num)
+    check_width(max(map(len, rows), default=0))
     if all(map(is_blank, rows)):
         raise InputError("it is empty; export it again")
     return rows, starts
@@ -339,10 +340,11 @@ def _csv_options(
 
 def _without_blank_rows(table: pa.Table) -> pa.Table:
     blank = np.ones(len(table), bool)
+    if any(cells.type != _TEXT and not cells.null_count for cells in table.itercolumns()):
+        return table
     for cells in map(whole, table.itercolumns()):
-        if cells.type == pa.string():
-            offsets = text_buffers(cells)[0]
-            blank &= (offsets[1:] == offsets[:-1]) | to_numpy(pc.utf8_is_space(cells), np.bool_)
+        if cells.type == _TEXT:
+            blank &= to_numpy(pc.binary_length(pc.utf8_trim_whitespace(cells)), np.int32) == 0
         else:
             blank &= ~is_valid(cells)
         if not blank.any():

@@ -125,7 +125,7 @@ class _Inference:
     def decide(self, name: str, seen: Evidence) -> Decision:
         form, doubt = self._decide(name, seen)
         time = self.options.time
-        if name not in time or doubt or seen.some & STORED:
+        if name not in time or doubt:
             return form, doubt
         is_clock = name in time[1:]
         kinds = ["clock"] if is_clock else ["date", "timestamp", "instant"]

@@ -17,7 +17,8 @@ MAX_LINE_BYTES = 32 << 20
 MAX_EXPANSION = 300
 """How many times its own size a gzip or zip file may unpack to, once it is past FREE_EXPANSION_BYTES."""
 FREE_EXPANSION_BYTES = 64 << 20
-START_BYTES = 4096
+START_BYTES = 1 << 16
+"""A smaller file is opened only once."""
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1251", "cp1252", "cp932", "gb18030"]
 
 
@@ -54,6 +55,9 @@ class Content:
         return list(filter(None, [f"{self.member!r} in a zip" if self.member else self.packing, self.encoding]))
 
     def chunks(self, size: int) -> Iterator[bytes]:
+        if not self.packing and len(self.start) < min(size, START_BYTES):
+            yield self.start
+            return
         with ExitStack() as stack:
             packed = stack.enter_context(self.open())
             stream = packed
