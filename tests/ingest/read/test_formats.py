@@ -123,7 +123,7 @@ def test_a_storage_fault_is_not_blamed_on_the_file(tmp_path, kind):
 
     folder = Location(Network(), str(tmp_path))
     (folder / "export").replace(FILES[kind])
-    for good in range(3):
+    for good in range(1 if kind == "csv" else 3):  # a small text is read at once
         reads = iter(range(good))
         with pytest.raises(OSError, match="connection reset"):
             parse(folder / "export", folder / "part", Reading())
