@@ -3,6 +3,7 @@
 import shutil
 from contextlib import contextmanager
 
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import sync_playwright
 
 
@@ -39,3 +40,14 @@ def picture(canvas):
 def is_dark(page):
     red = page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor.match(/\\d+/)[0]")
     return int(red) < 128
+
+
+def assert_usable(page):
+    """In both themes, on a desktop and on a phone: axe-core finds no fault, and nothing is off the screen's edge."""
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+    for theme, width in ("light", 1280), ("dark", 390):
+        page.emulate_media(color_scheme=theme)
+        page.set_viewport_size({"width": width, "height": 800})
+        results = Axe().run(page)
+        assert results.violations_count == 0, results.generate_report()
+        assert page.evaluate("document.documentElement.scrollWidth") <= width

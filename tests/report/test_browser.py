@@ -11,9 +11,11 @@ from playwright.sync_api import expect
 from salvage.pipeline import prepare
 from salvage.report import write_report
 from tests.prepared import PLANT_ROLES, start
-from tests.report.browsing import chromium, is_dark, picture, watched_page
+from tests.report.browsing import assert_usable, chromium, is_dark, picture, watched_page
+from tests.report.firefox import ARROW_RIGHT, firefox
 
 pytestmark = pytest.mark.server
+STEPPED = {"a": [1, 2, 3, 4], "b": [1, 2, 3, None], "c": [None, None, 3, None]}
 COUNT_GAP_PIXELS = """canvas => {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   return data.filter((red, at) => at % 4 == 0 && data[at + 3] == 255 && red - data[at + 2] > 30).length;
@@ -29,12 +31,12 @@ def browser():
 @pytest.fixture
 def report(browser, tmp_path):
     @contextmanager
-    def opened(source, until_stage=None, **settings):
+    def opened(source, until_stage=None, has_touch=False, **settings):
         attempt = start(tmp_path, source, until_stage, **settings).attempt
         if until_stage is None:
             prepare.publish(attempt)
         address = Path(write_report(attempt).path).as_uri()
-        with watched_page(browser, address) as page:
+        with watched_page(browser, address, has_touch=has_touch) as page:
             page.goto(address)
             page.wait_for_selector("body[data-ready]")
             yield page
@@ -68,7 +70,7 @@ def test_the_sensor_table_sorts_searches_and_grows(report, plant_file):
 
 
 def test_a_sub_set_lists_its_columns_and_the_frontier_gives_its_values(report):
-    with report({"a": [1, 2, 3, 4], "b": [1, 2, 3, None], "c": [None, None, 3, None]}) as page:
+    with report(STEPPED) as page:
         page.get_by_text("Columns and file").first.click()
         expect(page.locator(".subset").first.locator(".long")).to_have_text(["a, b", "c"])
         page.locator(".frontier").first.hover()
@@ -101,15 +103,72 @@ def test_names_and_values_stay_text(report):
         expect(page.locator("img")).to_have_count(0)
 
 
-def test_it_follows_the_systems_theme_and_fits_a_phone(report, plant_file):
+def test_it_follows_the_systems_theme_and_is_accessible(report, plant_file):
     with report(plant_file, **PLANT_ROLES) as page:
         light = picture(page.locator("#map canvas"))
         assert not is_dark(page)
         page.emulate_media(color_scheme="dark")
         assert is_dark(page)
         page.wait_for_function("light => document.querySelector('#map canvas').toDataURL() != light", arg=light)
+        assert_usable(page)
+
+
+def test_a_keyboard_reaches_every_chart(report):
+    with report(STEPPED) as page:
+        tip = page.locator("#tip")
+        for chart, keys, words in [
+            (".frontier", ["End"], "3 columns\nOptimal: 1 row, 3 cells"),
+            (".coverage", ["End"], "None of the rows kept at row 3"),
+            (".histogram", ["End"], "Confidence 95 to 100: 1 row"),
+            ("#map canvas", ["ArrowDown", "End"], "b: 25% missing\nMissing at row 3"),
+        ]:
+            for _ in range(40):
+                page.keyboard.press("Tab")
+                if page.evaluate("chart => document.activeElement.matches(chart)", chart):
+                    break
+            for key in keys:
+                page.keyboard.press(key)
+            expect(tip).to_contain_text(words)
+            expect(tip).to_be_visible()
+
+
+def test_a_tap_shows_a_value_above_the_markers(report):
+    with report(STEPPED, has_touch=True) as page:
         page.set_viewport_size({"width": 390, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        page.locator(".frontier").first.scroll_into_view_if_needed()
+        page.locator(".frontier").first.tap()
+        expect(page.locator("#tip")).to_contain_text("2 columns")
+        expect(page.locator("#tip")).to_be_visible()
+        layers = [page.locator(each).first.evaluate("e => +getComputedStyle(e).zIndex") for each in ("#tip", ".plot .mark")]
+        assert layers[0] > layers[1]
+
+
+def test_a_phone_draws_long_names_in_full(report):
+    names = [f"AREA12.REACTOR{number}.JACKET.TI{number}01.PV" for number in range(3)]
+    with report(dict(zip(names, STEPPED.values(), strict=True))) as page:
+        page.evaluate("""() => {
+          window.written = [];
+          const fillText = CanvasRenderingContext2D.prototype.fillText;
+          CanvasRenderingContext2D.prototype.fillText = function (text, ...rest) {
+            written.push(text);
+            fillText.call(this, text, ...rest);
+          };
+        }""")
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.wait_for_function("() => written.length")
+        assert set(names) <= set(page.evaluate("written"))
+
+
+def test_firefox_draws_the_report_and_its_controls_work(tmp_path):
+    prepare.publish(attempt := start(tmp_path, STEPPED).attempt)
+    with firefox(tmp_path) as browser:
+        browser.open(Path(write_report(attempt).path).as_uri())
+        browser.find("body[data-ready]")
+        assert browser.evaluate(f"({COUNT_GAP_PIXELS})(document.querySelector('#map canvas'))") > 1000
+        browser.act("#frontier [type=range]", "value", text=ARROW_RIGHT)
+        assert "1 row, 3 cells" in browser.text("#picked")
+        browser.act("#sensors input", "value", text="c")
+        assert browser.text("#sensors .status") == "Showing 1 of 1"
 
 
 @pytest.mark.parametrize("name", ["secom", "covid_einstein", "air_quality"])

@@ -1,7 +1,7 @@
 followTheme();
 linkToAirflow();
 document.querySelectorAll("[data-steps]").forEach(exploreSteps);
-addEventListener("scroll", hideTip, { passive: true });
+addEventListener("pointercancel", hideTip); // a touch has turned into scrolling
 if (document.getElementById("data")) {
   const data = await loadData(document.getElementById("data"));
   const sections = { frontier: showFrontier, subsets: showSubsets, map: showMap, outages: showOutages, sensors: showSensors };
