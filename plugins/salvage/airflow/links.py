@@ -6,9 +6,17 @@ from urllib.parse import quote
 from airflow.sdk import BaseOperatorLink
 
 
+def run_address(dag_id: str, run_id: str) -> str:
+    """Relative to the <base> of Airflow's UI, since a worker need not know under which path that is served."""
+    return f"dags/{quote(dag_id, safe='')}/runs/{quote(run_id, safe='')}"
+
+
+def tab_address(dag_id: str, run_id: str) -> str:
+    return f"{run_address(dag_id, run_id)}/plugin/salvage"
+
+
 class ReportLink(BaseOperatorLink):
     name = "Salvage report"
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        # Relative to the <base> of Airflow's UI, since a worker need not know under which path that is served.
-        return f"dags/{quote(ti_key.dag_id, safe='')}/runs/{quote(ti_key.run_id, safe='')}/plugin/salvage"
+        return tab_address(ti_key.dag_id, ti_key.run_id)

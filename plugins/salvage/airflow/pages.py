@@ -24,6 +24,7 @@ from salvage.airflow.known_datasets import (
     status_of,
     visible_part,
 )
+from salvage.airflow.links import run_address
 from salvage.airflow.plugin import AIRFLOW_ROOT, ROOT
 from salvage.airflow.run_queries import Handle, Refusal
 from salvage.airflow.watch import WATCHER
@@ -78,7 +79,7 @@ def dag_run(user: GetUserDep, dag_id: str, run_id: str, attempt: str | None = No
     may_read = _permissions(user)
     if not may_read(dag_id):
         raise HTTPException(403)
-    run_path = f"{AIRFLOW_ROOT}/{_run_path(dag_id, run_id)}"
+    run_path = f"{AIRFLOW_ROOT}/{run_address(dag_id, run_id)}"
     in_airflow = [Link("DAG run", run_path, is_airflow=True)]
     if _permissions(user, DagAccessEntity.TASK_LOGS)(dag_id):
         for task_id, map_index in run_queries.failed_tasks(dag_id, run_id):
@@ -157,12 +158,8 @@ def _permissions(user: Any, entity: DagAccessEntity = DagAccessEntity.RUN) -> Ma
     return may_read
 
 
-def _run_path(dag_id: str, run_id: str) -> str:
-    return f"dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}"
-
-
 def _report_address(dag_id: str, run_id: str, attempt: str) -> str:
-    return f"{ROOT}/{_run_path(dag_id, run_id)}?attempt={attempt}"
+    return f"{ROOT}/{run_address(dag_id, run_id)}?attempt={attempt}"
 
 
 def _response(page: str, status_code: int = 200) -> HTMLResponse:

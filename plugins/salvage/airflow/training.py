@@ -20,7 +20,7 @@ from salvage.airflow.base import (
 )
 from salvage.airflow.catalog import included_dag
 from salvage.airflow.export import ExportOperator
-from salvage.airflow.links import ReportLink
+from salvage.airflow.links import ReportLink, tab_address
 from salvage.airflow.task_group import SalvageTaskGroup
 from salvage.airflow.trigger import triggering_output
 
@@ -141,13 +141,13 @@ class ApproveModelOperator(HITLOperator):
 
     def execute(self, context: Context) -> Any:
         from salvage.pipeline import train
+        from salvage.report.training import approval_text
 
         with no_retry_on_bad_input():
             attempt = open_attempt(self.run)
             if not train.awaits_approval(attempt):
                 raise AirflowSkipException("no approval is needed")
-            # Indented, the lines are a code block, in which no column's name can act as Markdown.
-            self.body = "\n".join(f"    {line}" for line in "\n".join(train.summary(attempt)).splitlines())
+            self.body = approval_text(attempt, tab_address(self.dag_id, context["run_id"]))
         self.subject = f"Promote the new model of {attempt.dataset.name}?"
         self.response_timeout = attempt.dataset.training.approval_timeout
         return super().execute(context)

@@ -15,6 +15,7 @@ from salvage.pipeline.run import Run
 from salvage.profile.gap_map import compress
 from salvage.profile.outages import Outage
 from salvage.profile.summary import ColumnProfile, Profile
+from salvage.report import training
 from salvage.report.rendering import outage_length
 from salvage.settings.base import duration_text
 from salvage.store.attempt import Attempt
@@ -73,8 +74,9 @@ def train(attempt: Attempt) -> dict[str, Any]:
     return {
         "plan": attempt.find(TrainingPlan),
         "board": board,
-        "chosen": board and next((entry for entry in board.entries if entry.name == board.chosen), None),
-        "decision": attempt.find(Decision),
+        "entries": training.ranked(board) if board else [],
+        "findings": training.Findings.of(attempt),
+        "interval": training.interval,
         "reliance": reliance,
         "fit": fit,
         "filled": sorted(tested, key=lambda column: -reliance.get(column["name"], 0)),

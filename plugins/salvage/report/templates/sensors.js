@@ -1,5 +1,12 @@
 const FIRST_SENSORS = 10;
 
+/** On a phone, a table's rows are stacked and each cell shows its own label. */
+function labelledCell(text, label, className) {
+  const cell = element("td", text, className);
+  cell.dataset.label = label;
+  return cell;
+}
+
 /** The searchable table. Only the rows in view are in the page, however many sensors there are. */
 function showSensors({ map, sensors, subsets }, section) {
   const body = section.querySelector("tbody");
@@ -19,14 +26,14 @@ function showSensors({ map, sensors, subsets }, section) {
     name.append(...sensors.notes[at].flatMap((note) => [" ", element("span", note, "badge")]));
     gaps.append(element("canvas"));
     const ranks = members.flatMap((subset, place) => (subset.has(at) ? [place + 1] : []));
-    const figure = (field) => element("td", sensors[field][at] || "–", "number");
+    const figure = (field, label) => labelledCell(sensors[field][at] || "–", label, "number");
     tr.append(
       name,
-      figure("share"),
+      figure("share", "Missing"),
       gaps,
-      figure("outageText"),
-      figure("range"),
-      element("td", ranks.join(", ") || "–"),
+      figure("outageText", "Longest outage"),
+      figure("range", "Range"),
+      labelledCell(ranks.join(", ") || "–", "In sub-sets"),
     );
     return tr;
   }
@@ -82,11 +89,7 @@ function showOutages({ sensors }, section) {
   function row({ name, cells }) {
     const tr = element("tr");
     tr.append(element("td", name));
-    for (const text of cells.slice(0, labels.length - 1)) {
-      const cell = element("td", text, "whole");
-      cell.dataset.label = labels[tr.cells.length];
-      tr.append(cell);
-    }
+    tr.append(...labels.slice(1).map((label, at) => labelledCell(cells[at], label, "whole")));
     return tr;
   }
 

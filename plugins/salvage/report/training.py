@@ -1,0 +1,88 @@
+"""What a training run found, in plain words: for its report, and for the request for approval."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from salvage.core.display import moment, number, sentence
+from salvage.pipeline.health.model import served_model
+from salvage.store.attempt import Attempt
+from salvage.store.status import ServedModel
+from salvage.store.training_records import Decision, Entry, Estimate, Leaderboard, TrainingPlan
+from salvage.wording import metric_meaning, metric_name, metric_value, some
+
+
+@dataclass(frozen=True)
+class Findings:
+    plan: TrainingPlan
+    board: Leaderboard
+    decision: Decision
+    in_service: ServedModel | None
+    """The model in service now, which need not be the one that was compared with."""
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> Self | None:
+        """Return None until the candidates have been compared."""
+        board = attempt.find(Leaderboard)
+        decision = attempt.find(Decision)
+        if board is None or decision is None:
+            return None
+        return cls(attempt.load(TrainingPlan), board, decision, served_model(attempt.root))
+
+    @property
+    def chosen(self) -> Entry | None:
+        return next((entry for entry in self.board.entries if entry.name == self.board.chosen), None)
+
+    def quality(self) -> list[str]:
+        """Return sentences that say whether the model is good enough."""
+        if self.chosen is None:
+            return []
+        metric = self.board.metric
+        return [f"{metric_name(metric)} is {quoted(metric, self.chosen.reporting)}; {metric_meaning(metric)}."]
+
+    def dead_sensors(self) -> list[str]:
+        if not self.plan.dead:
+            return []
+        return [f"The newest rows have no value of {some(self.plan.dead)}, so it was judged without them."]
+
+
+def quoted(metric: str, estimate: Estimate) -> str:
+    """Return a score and its interval, with errors as positive numbers."""
+    if estimate.value is None:
+        return "unknown"
+    return f"{number(metric_value(metric, estimate.value))} ({interval(metric, estimate)})"
+
+
+def interval(metric: str, estimate: Estimate) -> str:
+    if estimate.low is None or estimate.high is None:
+        return "too little data for an interval"
+    low, high = sorted(metric_value(metric, end) or 0.0 for end in (estimate.low, estimate.high))
+    return f"95% interval {number(low)} to {number(high)}"
+
+
+def ranked(board: Leaderboard) -> list[Entry]:
+    """Best first, by the score that is shown. Those without one come last."""
+    return sorted(board.entries, key=lambda entry: (entry.reporting.value is None, -(entry.reporting.value or 0)))
+
+
+def approval_text(attempt: Attempt, report_address: str) -> str:
+    """Return the deciding facts as Markdown. Airflow keeps this text as it is, so it says when it was true."""
+    findings = Findings.of(attempt)
+    assert findings
+    comparison = sentence(findings.decision.reason) if findings.decision.current else "No model was in service."
+    facts = [*findings.quality(), *findings.dead_sensors(), *findings.board.notes]
+    lines = [f"- {_plain(fact)}" for fact in facts]
+    lines.append(f"- At {_plain(moment(attempt.started))}: {_plain(comparison)}")
+    return "\n".join(
+        [
+            *lines,
+            "",
+            "If another model is promoted first, this one is compared with it again, and takes over only if no worse.",
+            f"The [full report]({report_address}) shows the model in service now, and the leaderboard.",
+        ]
+    )
+
+
+def _plain(text: str) -> str:
+    """Keep the names of columns and classes from acting as Markdown."""
+    return re.sub(r"([\\`*_\[\]<>&~|!#:@.])", r"\\\1", " ".join(text.split()))
