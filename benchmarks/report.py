@@ -19,7 +19,8 @@ def build(out):
 
     attempt = Attempt.newest_first(Connections().locate(out))[0]
     start = time.perf_counter()
-    from salvage.pipeline.figures import save_figures, write_report
+    from salvage.pipeline.figures import save_figures
+    from salvage.report import write_report
 
     save_figures(Run(attempt))
     drawn = time.perf_counter()

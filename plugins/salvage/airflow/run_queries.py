@@ -9,13 +9,15 @@ from airflow.models.dagrun import DagRun
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
-from sqlalchemy import and_, func, select
+from sqlalchemy import func, or_, select
 
 from salvage.airflow.base import ERROR, HANDLE, open_attempt
 from salvage.store.attempt import Attempt, Request
 
 _ENDED = ("success", "failed")
 _MAX_FAILED_TASKS = 5
+_MAX_NEW_RUNS = 2_000
+"""Past this many new DAG runs, one search of all XComs is quicker than a look at each run."""
 
 
 @dataclass(frozen=True)
@@ -60,24 +62,54 @@ def of_run(dag_id: str, run_id: str) -> tuple[list[Handle], list[Refusal]]:
     return _read(_select().where(XComModel.dag_id == dag_id, XComModel.run_id == run_id))
 
 
+@dataclass(frozen=True)
+class _Search:
+    """What the last search of the XComs found, so that the next need not read the whole history."""
+
+    last_run: int = 0
+    runs: frozenset[int] = frozenset()
+    """The DAG runs that held a newest XCom, or that had not ended."""
+
+
+_last_search = _Search()
+
+
 def newest() -> tuple[list[Handle], list[Refusal]]:
     """Return the last of each task and dataset, in the DAGs that still exist."""
-    same_task = (XComModel.dag_id, XComModel.task_id, XComModel.key)
-    named = (
-        select(*same_task, XComModel.dag_run_id, XComModel.value["name"].as_string().label("name"))
-        .where(XComModel.key.in_((HANDLE, ERROR)))
-        .subquery()
+    global _last_search
+    earlier = _last_search
+    with create_session() as session:
+        last_run = session.scalar(select(func.max(DagRun.id))) or 0
+        if last_run - earlier.last_run > _MAX_NEW_RUNS:
+            is_wanted = DagRun.id.in_(_search_all_runs(session))
+        else:
+            is_wanted = or_(DagRun.id > earlier.last_run, DagRun.id.in_(earlier.runs))
+        columns = select(DagRun.id, DagRun.dag_id, DagRun.run_id, DagRun.state)
+        runs = session.execute(columns.where(or_(is_wanted, DagRun.state.in_(("queued", "running"))))).all()
+        existing = set(session.scalars(select(DagModel.dag_id).where(~DagModel.is_stale)))
+
+    # By these two columns, every version of Airflow finds XComs through an index.
+    in_dags = XComModel.dag_id.in_({run.dag_id for run in runs})
+    handles, refusals = _read(_select().where(in_dags, XComModel.run_id.in_({run.run_id for run in runs})))
+    handles = list({(handle.dag_id, handle.task_id, handle.name): handle for handle in handles}.values())
+    refusals = list({(refusal.dag_id, refusal.task_id): refusal for refusal in refusals}.values())
+
+    found_in = {(task.dag_id, task.run_id) for task in [*handles, *refusals]}
+    to_revisit = (run.id for run in runs if (run.dag_id, run.run_id) in found_in or run.state not in _ENDED)
+    _last_search = _Search(last_run, frozenset(to_revisit))
+    return (
+        sorted((handle for handle in handles if handle.dag_id in existing), key=lambda handle: handle.time),
+        [refusal for refusal in refusals if refusal.dag_id in existing],
     )
-    last = (
-        select(named.c.task_id, named.c.key, func.max(named.c.dag_run_id).label("dag_run_id"))
-        .group_by(named.c.dag_id, named.c.task_id, named.c.key, named.c.name)
-        .subquery()
-    )
-    is_last = and_(
-        XComModel.dag_run_id == last.c.dag_run_id, XComModel.task_id == last.c.task_id, XComModel.key == last.c.key
-    )
-    query = _select().join(last, is_last).join(DagModel, DagModel.dag_id == XComModel.dag_id)
-    return _read(query.where(~DagModel.is_stale))
+
+
+def _search_all_runs(session: Any) -> set[int]:
+    """Return the last DAG run in which each task wrote of each dataset."""
+    task = (XComModel.dag_id, XComModel.task_id, XComModel.key)
+    name = XComModel.value["name"].as_string().label("name")
+    xcoms = select(*task, name, XComModel.dag_run_id).where(XComModel.key.in_((HANDLE, ERROR))).subquery()
+    last = select(func.max(xcoms.c.dag_run_id)).group_by(xcoms.c.dag_id, xcoms.c.task_id, xcoms.c.key, xcoms.c.name)
+    return set(session.scalars(last))
 
 
 def has_ended(attempt: str, origin: dict[str, str]) -> bool | None:
