@@ -56,10 +56,10 @@ def background(command: list, log: Path, env: dict | None = None, cwd: Path | No
 class LocalAirflow:
     """Its state lives in `home`. `settings` are further options, such as `core__dags_folder`."""
 
-    def __init__(self, home: Path, port: int | None = None, **settings: object) -> None:
+    def __init__(self, home: Path, port: int | None = None, prefix: str = "", **settings: object) -> None:
         home.mkdir(parents=True, exist_ok=True, mode=0o700)
         self.home, port = home.absolute(), port or free_port()
-        self.url = f"http://127.0.0.1:{port}"
+        self.url = f"http://127.0.0.1:{port}{prefix}"
         self.login = {"username": "admin", "password": self._password()}
         defaults = {
             "core__dags_folder": PROJECT / "dags",

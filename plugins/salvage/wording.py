@@ -47,6 +47,7 @@ def model_name(name: str) -> str:
         return _MODELS[name]
     learner, _, sensor = name.partition("_without_")
     plain = learner.replace("subset_", "sub-set_").replace("_", " ").capitalize()
+    plain = plain.replace(" recent", " with recent history").replace(" slow", " with long history")
     return f"{plain} without {sensor}" if sensor else plain
 
 

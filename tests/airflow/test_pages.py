@@ -20,7 +20,7 @@ from deploy.configure import configure
 from scripts.local_airflow import PROJECT, LocalAirflow, wait_for
 from tests.cluster.stores import object_store
 from tests.report.browsing import chromium, is_dark, picture, watched_page
-from tests.report.firefox import firefox
+from tests.report.firefox import ENTER, firefox
 from tests.report.reading import text_of
 
 server = pytest.mark.server
@@ -69,13 +69,12 @@ def site(tmp_path_factory):
         store.start()
         site = LocalAirflow(
             home,
+            prefix=PREFIX,
             core__dags_folder=home / "dags",
             core__auth_manager="airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager",
             api_auth__jwt_secret=JWT_SECRET,
             fab__auth_rate_limited=False,
         )
-        site.url += PREFIX
-        site.env["AIRFLOW__API__BASE_URL"] = site.url
         site.env["AIRFLOW_CONN_S3"] = json.dumps(json.loads((secrets / "connections.json").read_text())["s3"])
         site.cli("db", "migrate")
         history = [sys.executable, PROJECT / "tests/report/airflow_history.py", site.login["password"]]
@@ -232,7 +231,7 @@ def test_firefox_shows_the_tab_and_follows_its_link_to_the_dag_run(site, tmp_pat
     with firefox(tmp_path) as browser:
         browser.open(f"{site.url}/auth/login/")
         browser.act("#username", "value", text=site.login["username"])
-        browser.act("#password", "value", text=site.login["password"] + "\n")
+        browser.act("#password", "value", text=site.login["password"] + ENTER)
         browser.find("a[href$='salvage-overview']")
         run = f"{site.url}/{last_run(site, 'prepare')}"
         browser.open(f"{run}/plugin/salvage")

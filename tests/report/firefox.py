@@ -10,6 +10,9 @@ from tests.cluster.stores import program
 # It looks up no name, and reports to nobody.
 PREFERENCES = {
     "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "app.shield.optoutstudies.enabled": False,
+    "nimbus.rollouts.enabled": False,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
     "app.update.disabledForTesting": True,
@@ -19,6 +22,7 @@ PREFERENCES = {
     "toolkit.telemetry.enabled": False,
     "extensions.update.enabled": False,
 }
+ENTER = "\ue007"
 ARROW_RIGHT = "\ue014"
 
 

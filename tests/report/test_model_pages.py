@@ -1,67 +1,102 @@
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from salvage.core.storage import Connections
 from salvage.errors import GuardError
-from salvage.pipeline import score, train
+from salvage.pipeline import health, score, train
 from salvage.report import write_report
-from salvage.sample import plant
+from salvage.report.overview import DatasetView, dataset_page
+from salvage.report.training import approval_text
+from salvage.store import registry
 from salvage.store.attempt import Attempt
 from salvage.store.training_records import Leaderboard
-from tests.prepared import publish
-from tests.report.reading import words
-
-SETTINGS = {"time": "time", "top_k": 1, "informative": False}
-COLUMNS = ["time", "line", "feed_flow", "steam_flow", "pump_vibration", "infrared_conversion", "reactor_temp"]
-
-
-def compared(root, **training):
-    attempt = train.start(root, estimator="Ridge", **training)
-    train.plan(attempt)
-    train.compare(attempt)
-    return attempt
-
-
-def scoring(trained, **settings):
-    attempt = Attempt.start(trained.root, "score", trained.dataset.updated(scoring=settings))
-    score.plan(attempt, Connections())
-    return attempt
+from salvage.wording import model_name
+from tests.report.reading import text_of, words
+from tests.trained import Plant, simulate
 
 
 @pytest.fixture
-def root(tmp_path):
-    publish(tmp_path, plant(600).select(COLUMNS), target="reactor_temp", **SETTINGS)
-    return Connections().locate(tmp_path / "out")
+def plant(tmp_path):
+    return Plant(tmp_path)
 
 
-def test_training_and_scoring(root):
-    trained = compared(root)
-    train.promote(trained)
-    board, text = trained.load(Leaderboard), words(trained)
-    assert f"Promoted the model {board.chosen}." in text
-    assert all(entry.name in text for entry in board.entries)
-    assert all(part in text for part in ("95% interval", "Error by confidence", "than the mean", "filled right"))
+def with_column(table, name, values):
+    return table.set_column(table.column_names.index(name), name, pa.array(values, table[name].type))
 
-    refused = scoring(trained, min_mean_confidence=100)
+
+def health_page(plant):
+    return dataset_page(DatasetView(health.refresh(plant.root), "", "/", lambda *_: "/"), plant.root)
+
+
+def test_the_verdict_counts_hits_and_false_alarms_beside_guessing(plant):
+    attempt = plant.train(simulate())
+    board = attempt.load(Leaderboard)
+    alarms = board.alarms
+    text = words(attempt)
+    assert "Promoted a new model. It is clearly better than guessing." in text
+    assert f"catches {alarms.hits} of {alarms.hits + alarms.misses} rows of the class 1, with {alarms.false_alarms} false" in text
+    assert all(part in text for part in ("where guessing gives 0.5", "Brier score, the mean", "than the mean"))
+    assert "roc_auc" not in text
+    leaderboard = text[text.index("Leaderboard") :]
+    scored = sorted((entry for entry in board.entries if entry.members), key=lambda entry: -entry.reporting.value)
+    places = [leaderboard.index(model_name(entry.name)) for entry in scored]
+    assert places == sorted(places)
+    assert write_report(attempt).name == "train-report.html"
+
+
+def test_noise_is_never_green_even_if_forced(plant):
+    plant.publish(with_column(simulate(), "bad", np.random.default_rng(1).integers(0, 2, 400)))
+    for force, headline in (False, "No model was promoted."), (True, "Promoted a new model."):
+        attempt = plant.propose(force=force)
+        train.promote(attempt)
+        assert f"{headline} It is not clearly better than guessing." in words(attempt)
+        assert health.refresh(plant.root).last_run("train").state.tone == "warning"
+
+
+def test_two_waiting_models_a_rejection_and_a_rollback(plant):
+    plant.publish(with_column(simulate(), "twin", [*range(300), *[None] * 100]))
+    first, second, third = (plant.propose(approval=True) for _ in range(3))
+    assert "awaits approval" in words(first, has_ended=False)
+    assert "No model is in service" in words(second, has_ended=False)
+    assert "so no model was promoted" in words(first)
+    request = approval_text(first, "the/tab")
+    assert all(part in request for part in ("It catches", "must do without\\: twin", "(the/tab)"))
+
+    train.approve(first, "admin")
+    train.promote(first)
+    text = words(second, has_ended=False)
+    assert "No model is in service" not in text
+    assert "In service now" in text
+    assert "an approved model is first compared with it" in text
+
+    train.keep_current(third, "admin rejected it")
+    assert "It was not promoted: admin rejected it." in words(third)
+    train.approve(second, "admin")
+    train.promote(second)
+    assert health.refresh(plant.root).model.id == second.id
+    registry.rollback(plant.root)
+    assert health.refresh(plant.root).model.id == first.id
+    assert "no longer in service" in words(second)
+
+
+def test_scoring_names_its_rows_and_its_report_outlasts_a_run_with_nothing_new(plant):
+    plant.train(simulate())
+    later = simulate(60, seed=1, start=400)
+    later = with_column(later, "a", [*later["a"][:59].to_pylist(), None])
+    refused = plant.plan_scoring(later, {"min_mean_confidence": 100})
     with pytest.raises(GuardError):
         score.publish(refused)
     assert "A guard failed, so no scores were published." in words(refused)
-    assert "Rows by confidence" in words(refused)
 
-    batch = score.publish(scored := scoring(trained, floor=90))
-    assert f"Scored 600 new rows, of which {batch.review_rows} need review." in words(scored)
-    assert "There was nothing to do. No row is new" in words(scoring(trained))
-    assert [write_report(each).name for each in (trained, scored)] == ["train-report.html", "score-report.html"]
+    batch = plant.score(later)
+    text = words(Attempt(plant.root, batch.attempt))
+    assert "Scored 60 new rows" in text
+    assert "part P459 2026-01-01 07:39:00" in text[text.index("Rows for review") :]
+    assert batch.reviews[0].review_reason in text
+    assert batch.alarms[0].drivers in text[text.index("Alarms") :]
 
-
-def test_a_model_that_waits_for_approval_and_is_rejected(root):
-    attempt = compared(root, approval=True)
-    assert "awaits approval" in words(attempt, has_ended=False)
-    assert "so no model was promoted" in words(attempt)
-    train.keep_current(attempt, "admin rejected it")
-    assert "It was not promoted: admin rejected it." in words(attempt)
-
-
-def test_too_few_rows_to_judge_a_model(tmp_path):
-    publish(tmp_path, plant(25).select(COLUMNS), target="reactor_temp", **SETTINGS)
-    train.promote(attempt := compared(Connections().locate(tmp_path / "out")))
-    assert "too little data for an interval" in words(attempt)
+    again = Attempt.start(plant.root, "score", Attempt(plant.root, batch.attempt).dataset)
+    score.plan(again, Connections())
+    text = text_of(write_report(again).read().decode())
+    assert all(part in text for part in ("had nothing to do", "Scored 60 new rows", "part P459"))

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from salvage.core.display import moment, number, sentence
-from salvage.pipeline.health.model import served_model
+from salvage.pipeline.health.model import is_like_guessing, served_model
 from salvage.store.attempt import Attempt
 from salvage.store.status import ServedModel
-from salvage.store.training_records import Decision, Entry, Estimate, Leaderboard, TrainingPlan
-from salvage.wording import metric_meaning, metric_name, metric_value, some
+from salvage.store.training_records import Alarms, Decision, Entry, Estimate, Leaderboard, TrainingPlan
+from salvage.wording import counted, metric_name, metric_value, model_name, percent, some
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,47 @@ class Findings:
         return next((entry for entry in self.board.entries if entry.name == self.board.chosen), None)
 
     def quality(self) -> list[str]:
-        """Return sentences that say whether the model is good enough."""
+        """Return sentences that say whether the model is good enough, beside guessing."""
         if self.chosen is None:
             return []
-        metric = self.board.metric
-        return [f"{metric_name(metric)} is {quoted(metric, self.chosen.reporting)}; {metric_meaning(metric)}."]
+        board = self.board
+        sentences = []
+        if is_like_guessing(board):
+            sentences.append("It is not clearly better than guessing.")
+        elif board.skill.value is not None:
+            sentences.append("It is clearly better than guessing.")
+        if board.alarms:
+            sentences += _alarms(board.alarms)
+        elif board.skill.value is not None and not self.plan.classes and board.skill.value > 0:
+            smaller = percent(round(1 - (1 - board.skill.value) ** 0.5, 2))
+            sentences.append(f"Its typical error is {smaller} smaller than that of always guessing the average.")
+        score = f"{metric_name(board.metric)} is {quoted(board.metric, self.chosen.reporting)}"
+        if board.guess.value is not None:
+            score += f", where guessing gives {number(metric_value(board.metric, round(board.guess.value, 4)))}"
+        return [*sentences, f"{score}."]
 
-    def dead_sensors(self) -> list[str]:
-        if not self.plan.dead:
-            return []
-        return [f"The newest rows have no value of {some(self.plan.dead)}, so it was judged without them."]
+    def cautions(self) -> list[str]:
+        """Return what else a person should know before they rely on it."""
+        sentences = [f"{leak.column} gives the target away: {leak.evidence}." for leak in self.board.leaks]
+        if self.plan.dead:
+            sentences.append(f"Dead in the newest rows, so the model must do without: {some(self.plan.dead)}.")
+        ahead = [model_name(entry.name) for entry in self.board.entries if (entry.lead.low or 0) > 0]
+        if ahead:
+            sentences.append(f"Clearly ahead of it: {'; '.join(ahead)}.")
+        return sentences if self.plan.folds else [*sentences, *self.board.notes]
+
+
+def _alarms(alarms: Alarms) -> list[str]:
+    positives = alarms.hits + alarms.misses
+    raised = alarms.hits + alarms.false_alarms
+    rows = positives + alarms.false_alarms + alarms.correct_rejections
+    sentences = [
+        f"It catches {alarms.hits:,} of {counted(positives, 'row')} of the class {alarms.positive}, "
+        f"with {counted(alarms.false_alarms, 'false alarm')}, in {counted(rows, 'row')} that it had not seen."
+    ]
+    if raised:
+        sentences.append(f"As many alarms at random would catch about {round(raised * positives / rows):,}.")
+    return sentences
 
 
 def quoted(metric: str, estimate: Estimate) -> str:
@@ -70,7 +101,7 @@ def approval_text(attempt: Attempt, report_address: str) -> str:
     findings = Findings.of(attempt)
     assert findings
     comparison = sentence(findings.decision.reason) if findings.decision.current else "No model was in service."
-    facts = [*findings.quality(), *findings.dead_sensors(), *findings.board.notes]
+    facts = [*findings.quality(), *findings.cautions()]
     lines = [f"- {_plain(fact)}" for fact in facts]
     lines.append(f"- At {_plain(moment(attempt.started))}: {_plain(comparison)}")
     return "\n".join(

@@ -30,3 +30,8 @@ def served_model(root: Location) -> ServedModel | None:
 
 def validated_score(board: Leaderboard) -> float | None:
     return next((entry.reporting.value for entry in board.entries if entry.name == board.chosen), None)
+
+
+def is_like_guessing(board: Leaderboard) -> bool:
+    """Whether validation fails to show that the model beats guessing. A forced one can be in service even so."""
+    return board.skill.value is not None and (board.skill.low or 0) <= 0

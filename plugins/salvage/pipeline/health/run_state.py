@@ -1,7 +1,7 @@
 """How far an attempt has got, told from its small records."""
 
 from salvage.guard.results import GuardResult
-from salvage.pipeline.health.model import validated_score
+from salvage.pipeline.health.model import is_like_guessing, validated_score
 from salvage.store.attempt import Attempt, Skipped
 from salvage.store.manifest import Manifest
 from salvage.store.publishing import Outcome
@@ -64,6 +64,9 @@ def _trained(attempt: Attempt) -> RunState | None:
         return RunState(phase="finished", tone="warning", label="Not promoted")
     board = attempt.load(Leaderboard)
     figures = {"score": validated_score(board)}
+    if is_like_guessing(board):
+        label = "Promoted, no better than guessing"
+        return RunState(phase="finished", tone="warning", label=label, figures=figures, metric=board.metric)
     return RunState(phase="finished", tone="good", label="Promoted", figures=figures, metric=board.metric)
 
 
