@@ -139,7 +139,9 @@ def test_a_tap_shows_a_value_above_the_markers(report):
         page.locator(".frontier").first.tap()
         expect(page.locator("#tip")).to_contain_text("2 columns")
         expect(page.locator("#tip")).to_be_visible()
-        layers = [page.locator(each).first.evaluate("e => +getComputedStyle(e).zIndex") for each in ("#tip", ".plot .mark")]
+        layers = [
+            page.locator(each).first.evaluate("e => +getComputedStyle(e).zIndex") for each in ("#tip", ".plot .mark")
+        ]
         assert layers[0] > layers[1]
 
 

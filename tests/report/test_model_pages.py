@@ -6,14 +6,19 @@ from salvage.core.storage import Connections
 from salvage.errors import GuardError
 from salvage.pipeline import health, score, train
 from salvage.report import write_report
-from salvage.report.overview import DatasetView, dataset_page
+from salvage.report.overview import DatasetView, dataset_page, overview_page
+from salvage.report.page import attempt_page
+from salvage.report.rendering import Link, notice_page
 from salvage.report.training import approval_text
 from salvage.store import registry
 from salvage.store.attempt import Attempt
 from salvage.store.training_records import Leaderboard
 from salvage.wording import model_name
+from tests.report.browsing import assert_usable, chromium, watched_page
 from tests.report.reading import text_of, words
 from tests.trained import Plant, simulate
+
+MINUTES_IN_A_WEEK = 7 * 24 * 60
 
 
 @pytest.fixture
@@ -35,7 +40,10 @@ def test_the_verdict_counts_hits_and_false_alarms_beside_guessing(plant):
     alarms = board.alarms
     text = words(attempt)
     assert "Promoted a new model. It is clearly better than guessing." in text
-    assert f"catches {alarms.hits} of {alarms.hits + alarms.misses} rows of the class 1, with {alarms.false_alarms} false" in text
+    assert (
+        f"catches {alarms.hits} of {alarms.hits + alarms.misses} rows of the class 1, with {alarms.false_alarms} false"
+        in text
+    )
     assert all(part in text for part in ("where guessing gives 0.5", "Brier score, the mean", "than the mean"))
     assert "roc_auc" not in text
     leaderboard = text[text.index("Leaderboard") :]
@@ -100,3 +108,45 @@ def test_scoring_names_its_rows_and_its_report_outlasts_a_run_with_nothing_new(p
     score.plan(again, Connections())
     text = text_of(write_report(again).read().decode())
     assert all(part in text for part in ("had nothing to do", "Scored 60 new rows", "part P459"))
+
+
+@pytest.fixture
+def watched(plant):
+    """A model that scores three weeks, whose labels arrive afterwards. In the last, they turn against it."""
+    plant.attempt = plant.train(simulate())
+    weeks = [
+        simulate(150, seed=week, start=week * MINUTES_IN_A_WEEK, sign=sign) for week, sign in enumerate([1, 1, -1], 1)
+    ]
+    for count in range(1, 4):
+        plant.batch = plant.score(pa.concat_tables(weeks[:count]).drop(["bad"]))
+    plant.score(pa.concat_tables(weeks))
+    return plant
+
+
+def test_the_datasets_page_shows_live_accuracy_review_and_drift_over_time(watched):
+    page = health_page(watched)
+    for section, points in {"accuracy": 3, "review": 3}.items():
+        assert page.split(f'id="{section}"')[1].split("</section>")[0].count('class="dot"') == points
+    text = text_of(page)
+    assert "needs attention. The model does clearly worse than in validation" in text
+    assert "live, on 150 labelled rows" in text
+    assert "So far the model in service catches" in text
+    assert " a: " in text[text.index("Drift of the sensors") :]
+
+
+@pytest.mark.server
+def test_every_kind_of_page_is_accessible(watched, tmp_path):
+    view = DatasetView(health.refresh(watched.root), str(watched.root), "/", lambda *_: "/")
+    pages = {
+        "overview": overview_page([view]),
+        "dataset": health_page(watched),
+        "train": attempt_page(watched.attempt, has_ended=True),
+        "score": attempt_page(Attempt(watched.root, watched.batch.attempt), has_ended=True),
+        "notice": notice_page("Your login has expired", "Log in again.", [Link("Log in", "/")]),
+    }
+    with chromium() as browser, watched_page(browser, tmp_path.as_uri()) as page:
+        for name, content in pages.items():
+            (tmp_path / f"{name}.html").write_text(content)
+            page.goto((tmp_path / f"{name}.html").as_uri())
+            page.wait_for_selector("body[data-ready]")
+            assert_usable(page)

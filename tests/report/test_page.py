@@ -1,14 +1,22 @@
+import re
+import tarfile
 from contextlib import suppress
+from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import yaml
 
+import salvage
 from salvage.core.storage import Connections
 from salvage.dataset import Dataset
 from salvage.errors import GuardError, InputError
-from salvage.pipeline import prepare
+from salvage.pipeline import health, prepare
 from salvage.pipeline.figures import Figures
 from salvage.report import write_report
+from salvage.report.overview import DatasetView, dataset_page
+from salvage.report.page import attempt_page
 from salvage.sample import plant
 from salvage.store.attempt import Attempt, Progress, StageStatus
 from tests.prepared import PLANT_ROLES, start
@@ -130,3 +138,36 @@ def test_a_published_runs_page_reads_no_data(tmp_path):
     for file in [*tmp_path.rglob("*.arrow"), *tmp_path.rglob("*.parquet")]:
         file.unlink()
     assert words(attempt) == before
+
+
+def test_a_failed_guard_names_the_users_own_key_and_the_line_to_paste_at_the_top(tmp_path):
+    times = pa.array(range(0, 5 * 3600, 3600), pa.timestamp("s"))
+    attempt = start(tmp_path, GAPPY | {"time": times}, time="time", guards={"max_outage": "1h"}).attempt
+    with pytest.raises(GuardError):
+        prepare.publish(attempt)
+    top = text_of(attempt_page(attempt, has_ended=True).split("</header>")[0])
+    assert "max_outage: 1h" in top
+    assert "max_duration" not in top
+    relaxed = yaml.safe_load(re.search(r"guards: \{.*?\}\}", top)[0])["guards"] | {"max_outage": "1h"}
+    published(tmp_path, GAPPY | {"time": times}, time="time", guards=relaxed)
+
+
+def test_a_bare_file_is_titled_by_its_name(tmp_path):
+    pq.write_table(pa.table(GAPPY), tmp_path / "kiln 3.parquet")
+    result = salvage.prepare(tmp_path / "kiln 3.parquet", output=tmp_path / "out")
+    assert "<title>kiln 3.parquet: Published" in Path(result.report).read_text()
+
+
+def test_attempts_stored_by_the_first_release_open(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "packaging/format-1-roles.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    headlines = {"prepare": "Published", "train": "Promoted a new model.", "score": "Scored"}
+    folders = sorted(tmp_path.rglob("attempts"))
+    assert folders
+    for folder in folders:
+        root = Connections().locate(folder.parent)
+        for attempt in Attempt.newest_first(root):
+            assert headlines[attempt.kind] in words(attempt)
+        status = health.refresh(root)
+        assert "damaged_record" not in [problem.kind for problem in status.problems]
+        assert "Model in service" in text_of(dataset_page(DatasetView(status, "", "/", lambda *_: "/"), root))

@@ -21,7 +21,7 @@ from salvage.settings.base import duration_text
 from salvage.store.attempt import Attempt
 from salvage.store.plan import Plan, Written
 from salvage.store.scoring_records import Batch, Scores, ScoringPlan
-from salvage.store.training_records import Decision, ImputerFit, Leaderboard, ModelCard, TrainingPlan
+from salvage.store.training_records import ImputerFit, Leaderboard, ModelCard, TrainingPlan
 from salvage.wording import percent, some
 
 MAX_OUTAGES = 10

@@ -116,6 +116,7 @@ def _failure(attempt: Attempt, state: RunState) -> Problem:
             severity="error",
             cause=sentence(f"A guard failed, so nothing new is published: {check}"),
             fix="Mend the data, or relax the check.",
+            setting=check.setting,
             since=attempt.started,
             attempt=attempt.id,
         )
