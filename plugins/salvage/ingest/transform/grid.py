@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from salvage.core.tables import Column, Floats, plain, with_nulls
 from salvage.errors import InputError
 from salvage.ingest.results import Counts, add_counts
-from salvage.ingest.transform.columns import Rows, take_or_null, ticks
+from salvage.ingest.transform.columns import Rows, starts, take_or_null, ticks
 from salvage.ingest.transform.frames import Output, aggregate, fill_value, key_frame, series_codes
 from salvage.ingest.transform.pivot import Readings, long_readings, wide_readings
 from salvage.ingest.transform.table import CachedTable
@@ -63,15 +63,18 @@ class Stretch:
         self.index = pl.DataFrame(
             {
                 "time": times,
-                "slot": times // self.grid * self.grid if self.grid else times,
+                "slot": np.floor(times / self.grid) * self.grid if self.grid else times,
                 "series": series_codes(readings, table.key.series),
                 "holder": series_codes(readings, self.holder),
             }
         ).with_row_index("sample")
         self.index = self.index.with_columns(turn=self._turns(readings))
-        self.rows = self._rows(bounds, periods)
-        placed = self.index.join(self.rows.select("row", *_ROW_KEY), _ROW_KEY, "left", maintain_order="left")
-        self.row_of = placed["row"].cast(pl.Int64).fill_null(-1).to_numpy()
+        # Neighbouring readings mostly share a row, so only the last of each such run is looked up.
+        is_first = starts(*(self.index[name].to_numpy() for name in _ROW_KEY))
+        lasts = self.index.filter(np.roll(is_first, -1))
+        self.rows = self._rows(lasts, bounds, periods)
+        placed = lasts.join(self.rows.select("row", *_ROW_KEY), _ROW_KEY, "left", maintain_order="left")
+        self.row_of = placed["row"].cast(pl.Int64).fill_null(-1).to_numpy()[np.cumsum(is_first) - 1]
         if table.layout:
             groups = long_readings(readings, table.layout, source, self.row_of >= 0, counts)
         else:
@@ -110,8 +113,8 @@ class Stretch:
                 return pl.int_range(pl.len(), dtype=pl.UInt32).over(pl.lit(keys))
         return pl.lit(0, pl.UInt32)
 
-    def _rows(self, bounds: tuple[float, float], periods: Floats) -> pl.DataFrame:
-        rows = self.index.unique(_ROW_KEY, keep="last", maintain_order=True)
+    def _rows(self, readings: pl.DataFrame, bounds: tuple[float, float], periods: Floats) -> pl.DataFrame:
+        rows = readings.unique(_ROW_KEY, keep="last", maintain_order=True)
         series = self.table.key.series
         if self.grid and not series:
             steps = [np.arange(start // self.grid, end // self.grid + 1) * self.grid for start, end in periods]

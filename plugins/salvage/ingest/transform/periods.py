@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
+from salvage.core.arrays import from_numpy
 from salvage.core.keys import RowKey
 from salvage.core.tables import Flags, Floats, numbers
 from salvage.ingest.cache.parsing import Parsed
@@ -80,11 +81,15 @@ def _runs_of(table: CachedTable, part: Part) -> Floats:
                 chunk = np.full(len(edges) - 1, (offset + first) // CHUNK_ROWS, float)
                 yield chunk, own[edges[:-1]], own[edges[1:] - 1], np.diff(edges).astype(float)
 
+    def make() -> tuple[pa.Schema, list[pa.Table]]:
+        columns = [from_numpy(column, pa.float64()) for column in np.concatenate(list(runs()), axis=1)]
+        return schema, [pa.Table.from_arrays(columns, schema=schema)]
+
     if part.file.rows <= CHUNK_ROWS:
         return np.concatenate(list(runs()), axis=1).T
     index = replace(table, schema=schema, key=RowKey(), layout=None)
     inputs = "runs", part.file.checksum, table.key.time, CHUNK_ROWS
-    stored = index.write(inputs, lambda: (schema, [pa.table(list(np.concatenate(list(runs()), axis=1)), schema.names)]))
+    stored = index.write(inputs, make)
     return np.column_stack([numbers(column) for column in index.open(stored).read().columns])
 
 
