@@ -39,7 +39,8 @@ from salvage.ingest import ingest
 from salvage.settings.source import Source
 
 folder, out = sys.argv[1:3]
-joins = [{"name": name, "source": f"{folder}/{name}", "tolerance": age} for name, age in [("gc", "10min"), ("lab", "2h")]]
+ages = {"gc": "10min", "lab": "2h"}
+joins = [{"name": name, "source": f"{folder}/{name}", "tolerance": age} for name, age in ages.items()]
 source = Source(source=f"{folder}/sensors", time="time", grid="1min", aggregate="mean", join=joins)
 print(*(part.path for part in ingest(source, Connections().locate(out), Connections()).table.parts))
 """

@@ -242,3 +242,26 @@ def test_settings_that_cannot_align_are_refused(plant, settings, message):
     plant.export("a.csv", a=[1, 2], b=[3, 4])
     with pytest.raises(InputError, match=message):
         plant.ingest(**settings)
+
+
+def test_a_batch_that_is_followed_over_time_does_not_see_its_later_readings(plant):
+    plant.export("rows.csv", batch=[1, 1, 1], time=hours(0, 1, 2), a=[1, 2, 3])
+    plant.export("adds.csv", batch=[2, 1, 1], time=hours(0, 1, 2), kg=[5, 10, 20])
+    settings = {"source": plant.drop / "rows.csv", "id": "batch", "time": "time"}
+    join = {"name": "adds", "source": plant.drop / "adds.csv", "aggregate": "sum"}
+    with pytest.raises(InputError, match=r"batch 1 would see later readings .* add `id: batch` and a tolerance"):
+        plant.ingest(**settings, join=[join])
+    assert plant.ingest(**settings, join=[join | {"id": "batch", "tolerance": "1d"}])["adds.kg.sum"] == [None, 10, 30]
+
+
+def test_the_watcher_and_the_runs_key_follow_a_joined_source(plant):
+    plant.export("rows.csv", part=[1], a=[1])
+    settings = {"id": "part", "join": [{"name": "oven", "source": plant.drop / "oven.csv"}]}
+    states = set()
+    tables = set()
+    for temp in (180, 181):
+        plant.export("oven.csv", part=[1], temp=[temp])
+        assert plant.ingest(**settings) == {"part": ["1"], "a": [1], "oven.temp": [temp]}
+        states.add(plant.look(**settings).state)
+        tables.add(plant.found.table.fingerprint)
+    assert len(states) == len(tables) == 2

@@ -95,3 +95,9 @@ def test_a_label_file_that_grows_leaves_the_parts_of_earlier_days_alone(plant):
         assert labelled(plant) == [n + 1.5 for n in range(day)]
         assert plant.found.table.parts[:-1] == seen
         seen = plant.found.table.parts
+
+
+def test_a_first_sample_is_not_its_own_label(plant):
+    plant.export("rows/a.csv", batch=[1, 1, 2], time=hours(0, 1, 2), temp=[1.5, 2.5, 3.5])
+    labels = {"source": plant.drop / "rows", "target": "temp", "later_only": True}
+    assert labelled(plant, labels, time="time", aggregate="first") == [2.5, None]

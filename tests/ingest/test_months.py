@@ -182,8 +182,8 @@ class Feed:
 @pytest.mark.parametrize("overlap", ["auto", "replace"])
 @pytest.mark.parametrize("in_folders", [False, True])
 @pytest.mark.parametrize("long", [False, True])
-def test_every_reading_and_label_stands_once_on_its_own_row(plant, long, in_folders, overlap, seed=0):
-    feed = Feed(plant, random.Random(f"{long} {in_folders} {overlap} {seed}"), long, in_folders, overlap)
+def test_every_reading_and_label_stands_once_on_its_own_row(plant, long, in_folders, overlap):
+    feed = Feed(plant, random.Random(f"{long} {in_folders} {overlap}"), long, in_folders, overlap)
     while min(feed.reached.values()) < len(TIMES):
         for _ in range(3):
             feed.act()

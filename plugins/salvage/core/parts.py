@@ -16,6 +16,7 @@ from salvage.core.storage import Location, digest
 from salvage.core.tables import without_views
 
 BATCH_CELLS = 16_000_000
+"""About 128 MB of floats: enough to hide the fixed cost of each column in a batch."""
 THREAD_CELLS = 100_000
 """Fewer are read sooner than a thread starts."""
 MAX_SHARDS = 1000
@@ -99,28 +100,33 @@ class IngestedTable:
             return
         with ThreadPoolExecutor(1) as reader:
             coming = reader.submit(next, batches, None)
-            while batch := coming.result():
+            while (batch := coming.result()) is not None:
                 coming = reader.submit(next, batches, None)
                 yield batch
 
     def _joined(self, columns: Sequence[str] | None, spans: Sequence[Span] | None) -> Iterator[tuple[int, pa.Table]]:
         """Small parts are joined, since each batch costs time for every column."""
         schema = self._schema_of(columns)
-        size = 1 << min(20, max(10, round(log2(BATCH_CELLS / max(1, len(schema))))))  # a power of two wastes no memory
+        # A power of two wastes no memory.
+        size = 1 << min(20, max(10, round(log2(BATCH_CELLS / max(1, len(schema))))))
         spans = list(self.spans()) if spans is None else spans
-        offset, waiting, rows = spans[0].offset if spans else 0, [], 0
+        offset = spans[0].offset if spans else 0
+        waiting = []
+        rows = 0
         for span in spans:
             for batch in self._read(span, schema, size):
                 waiting.append(batch)
                 rows += len(batch)
                 if rows >= size // 2:
                     yield offset, pa.concat_tables(waiting).combine_chunks()
-                    offset, waiting, rows = offset + rows, [], 0
+                    offset += rows
+                    waiting = []
+                    rows = 0
         if rows:
             yield offset, pa.concat_tables(waiting).combine_chunks()
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """Whole columns in memory."""
+        """Return whole columns in memory."""
         return pa.concat_tables(
             [batch for _, batch in self.batches(columns)] or [self._schema_of(columns).empty_table()]
         )
@@ -145,7 +151,8 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     present = dict(zip(table.column_names, table.columns, strict=True))
 
     def aligned(field: pa.Field) -> pa.Array | pa.ChunkedArray:
-        if (column := present.get(field.name)) is None or column.null_count == len(column):
+        column = present.get(field.name)
+        if column is None or column.null_count == len(column):
             return pa.nulls(len(table), field.type)
         return column.cast(field.type, safe=False)  # ingest has chosen the type, and reported the change
 

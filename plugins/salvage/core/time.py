@@ -8,9 +8,10 @@ from salvage.errors import InputError, require_columns
 
 
 def timeline(table: pa.Table, time: list[str]) -> pa.ChunkedArray:
-    """Timestamps, or numbers where the time column holds numbers. A row that lacks half of a pair has no time."""
+    """Return timestamps, or numbers where the time column holds numbers. Half of a pair is no time."""
     require_columns(time, table.column_names, "time")
-    first, kind = table[time[0]], table[time[0]].type
+    first = table[time[0]]
+    kind = first.type
     if len(time) == 1 and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         return first
     if pa.types.is_date(kind) or pa.types.is_null(kind):
@@ -28,7 +29,7 @@ def timeline(table: pa.Table, time: list[str]) -> pa.ChunkedArray:
 
 
 def in_microseconds(time: Column) -> Column:
-    """Dates and timestamps as integers from 1970. A time column of numbers stays as it is."""
+    """Return dates and timestamps as integers from 1970. A time column of numbers stays as it is."""
     is_clock = pa.types.is_timestamp(time.type) or pa.types.is_date(time.type)
     return time.cast(pa.timestamp("us"), safe=False).cast(pa.int64()) if is_clock else time
 

@@ -64,14 +64,34 @@ def ingest(
     return ingested
 
 
-def read(path: str | os.PathLike[str], **options: Any) -> pa.Table:
-    """Read a file, folder or glob into one table whose missing cells are all null. Options are a Dataset's.
+def read(
+    path: str | os.PathLike[str],
+    *,
+    time: str | Sequence[str] | None = None,
+    id: str | None = None,
+    group: str | None = None,
+    target: str | None = None,
+    **settings: Any,
+) -> pa.Table:
+    """Read a file, folder or glob into one Arrow table whose missing cells are all null.
 
-    >>> read("historian/*.csv", time="Time", grid="5min", aggregate="mean")  # doctest: +SKIP
+    Args:
+        path: The source.
+        time: The column of times, or a date column and a time-of-day column.
+        id: The column that names a part or batch.
+        group: The column that names the machine.
+        target: The column to predict.
+        **settings: Any other of a Dataset's settings for its source, such as `grid`, `join` or `filter`.
+
+    Example:
+        >>> import salvage
+        >>> salvage.read("plant.parquet", time="time", grid="1h", aggregate="mean", window="1d").num_rows
+        24
     """
+    roles = {"time": time, "id": id, "group": group, "target": target}
     with tempfile.TemporaryDirectory() as scratch:
         cache = Cache(Connections().locate(scratch))
-        ingested = _Steps(Source.parse({"source": path, **options}), cache, Connections()).ingested()
+        ingested = _Steps(Source.parse({"source": path} | roles | settings), cache, Connections()).ingested()
         table = IngestedTable(cache.root, ingested.table).read()
     for skipped in ingested.skipped:
         warnings.warn(f"skipped {skipped.reason}", stacklevel=2)
@@ -110,16 +130,16 @@ class _Steps:
         since = window.start - max(map(ticks, [source.stuck, *(own.stuck for own in source.columns.values())]))
         needed = Window(since - ticks(source.longest_hold), window.end)
         outside = everything.with_parts(file.part for file in files if not needed.meets(file.part))
-        findings.drop(OUTSIDE, sum(part.file.rows for part in outside.parts))
+        findings.drop(OUTSIDE, outside.rows)
         table = self._merged(everything, [file for file in files if needed.meets(file.part)])
 
-        in_range = list[str]()
+        in_range = set[str]()
         if source.step or source.longest_hold or table.layout:
             from salvage.ingest.transform.resample import resample  # Polars is imported only where it is needed
 
             table = resample(table, source, Window(since, window.end), periods, findings)
             checks.require_rows(source, table.parts, findings)
-            in_range = table.schema.names
+            in_range = set(table.schema.names)
         table = self._with_named_columns(table, everything)
         checks.require_plain_target(source, table.open(), findings)
         if source.aggregate and not source.step:
@@ -129,13 +149,13 @@ class _Steps:
             table = refine(table, source.model_copy(update={"filter": {}}), Window(), limits, findings)
             table = aggregate_ids(table, source, findings)
             checks.require_rows(source, table.parts, findings)
-            in_range = table.schema.names
+            in_range = set(table.schema.names)
 
         if source.join or source.labels:
             table = self._joined(table, outside, bool(everything.layout))
-        joined = [name for match in findings.joins for name in match.columns]
+        joined = {name for match in findings.joins for name in match.columns}
         checks.require_names(self.source, files, table.schema, joined, self.allow_absent)
-        in_range = [name for name in in_range if not (source.labels and name == source.target)]
+        in_range -= {source.target if source.labels else None}
         table = refine(table, source, window, limits_of(table, source, in_range, joined), findings)
         checks.require_rows(source, table.parts, findings)
         findings.row_key = table.key

@@ -70,7 +70,7 @@ def require_keys(source: Source, schema: pa.Schema) -> None:
 
 
 def require_names(
-    source: Source, files: Sequence[Parsed], schema: pa.Schema, joined: Sequence[str], allow_absent: bool
+    source: Source, files: Sequence[Parsed], schema: pa.Schema, joined: set[str], allow_absent: bool
 ) -> None:
     """Each named column must be in some file, in the window or not: sensors come and go, but a typo never comes."""
     known = {name for file in files for names in (types_of(file.part), file.part.tags) for name in names}
@@ -79,7 +79,7 @@ def require_names(
         holds = source.long.hold if source.long and isinstance(source.long.hold, dict) else {}
         named = {"target": [source.target], "ignore": source.ignore, "columns": source.columns, "long.hold": holds}
         _require(source, named, [*known, *schema.names], schema)
-    for name in set(joined).intersection(source.columns):
+    for name in joined.intersection(source.columns):
         for setting in source.columns[name].model_dump(exclude_defaults=True).keys() - {"range", "stuck", "empty"}:
             raise InputError(f"columns: {name!r} comes from a join, so set its {setting} in that join's own columns")
 

@@ -11,9 +11,13 @@ class Roles(Settings):
     time: Names = Field(default=[], max_length=2)
     """One column, or a date column and a time-of-day column."""
     id: str | None = None
+    """The column that names a part or batch."""
     target: str | None = None
+    """The column to predict."""
     group: str | None = None
+    """The column that names the machine, line or site."""
     ignore: Names = Field(default=[])
+    """Columns that are no features."""
 
     @property
     def role_columns(self) -> list[str]:

@@ -21,6 +21,8 @@ from salvage.ingest.transform.table import CachedTable, Cursor, fingerprint
 from salvage.settings.source import Join, Labels, Source
 
 EXAMPLES = 5
+# A part may be measured again after rework. With more rows than this, an id is a batch that is followed over time.
+MOST_ROWS_AN_ID = 2
 
 
 class FeedJoin:
@@ -94,9 +96,27 @@ class FeedJoin:
                     f"join {feed.name}: {feed.title} has several rows for {example}; say how to combine them, "
                     "as in `aggregate: [mean, count]` or `aggregate: last`"
                 )
+        if self.known is not None and feed.is_aggregated:
+            self._refuse_look_ahead(index, len(self.known))
         index = index.sort("time", maintain_order=True)
         matcher = ById(index) if self.by_id else ByTime(index, ticks(feed.tolerance), nearest=False)
         return Joiner(self.left, self.right, matcher, list(outputs.values()), _empty(source, list(outputs.values())))
+
+    def _refuse_look_ahead(self, index: pl.DataFrame, ids: int) -> None:
+        """A row that stands for a whole part may take all that is measured on it, but a moment of a batch may not."""
+        left = self.left.table
+        if not left.key.time or not self.right.table.key.time or left.rows <= MOST_ROWS_AN_ID * ids:
+            return
+        moments_of_id = pl.col("time").n_unique() > MOST_ROWS_AN_ID
+        firsts = self.left.all_keys(by_id=True).filter(moments_of_id.over("series"))
+        firsts = firsts.group_by("series").agg(first=pl.col("time").min())
+        later = index.join(firsts, "series").filter(pl.col("time").fill_nan(None) > pl.col("first"))
+        for example in self._describe(later.head(1)):
+            raise InputError(
+                f"join {self.name}: the early rows of {example} would see later readings of {self.feed.title}. To take "
+                f"only earlier ones, add `id: {self.right.on[-1]}` and a tolerance such as `tolerance: 1d` to the "
+                "join. For one row an id, add `aggregate: mean` to the source."
+            )
 
     def report(self) -> JoinMatch:
         """Return how well the join matched, once it has run."""
@@ -114,7 +134,7 @@ class FeedJoin:
             source=self.feed.title,
             by="id" if self.by_id else "time",
             columns=[output.name for output in joiner.outputs],
-            rows=sum(part.file.rows for part in parts),
+            rows=self.left.table.rows,
             matched_rows=joiner.matched_rows,
             keys=len(keys),
             unmatched_keys=len(unmatched),
@@ -157,8 +177,8 @@ def aggregate_ids(table: CachedTable, source: Source, findings: Findings) -> Cac
     key = table.key
     side = Side(table, [name for name in key.series if name not in table.calendar])
     index = side.all_keys(by_id=True).sort("time", maintain_order=True)
-    findings.drop("no id", sum(part.file.rows for part in table.parts) - len(index))
-    is_first = np.zeros(sum(part.file.rows for part in table.parts), bool)
+    findings.drop("no id", table.rows - len(index))
+    is_first = np.zeros(table.rows, bool)
     is_first[index.unique("series", keep="first")["row"].to_numpy()] = True
     schema = table.fields(key.columns)
 

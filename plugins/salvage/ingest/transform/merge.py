@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -21,6 +22,8 @@ from salvage.ingest.transform.table import CachedTable, Cursor, fingerprint
 from salvage.settings.source import Source
 
 NOTED_PAIRS = 20
+# Each holds a batch in memory while another part takes cells from it.
+OPEN_FILES = 2
 # A column with more values than this in one file is not suggested as the name of a machine.
 MOST_MACHINES = 20
 
@@ -155,6 +158,10 @@ class Merge:
         for rows in dropped:
             keep[rows] = False
 
+        @lru_cache(OPEN_FILES)
+        def cursor(place: int) -> Cursor:
+            return Cursor(table.cache.table(schema, [donors[place]]))
+
         def batches() -> Iterator[pa.Table]:
             for offset, batch in table.cache.table(schema, [part]).batches():
                 for place, repeat in enumerate(repeats):
@@ -163,7 +170,7 @@ class Merge:
                     if not len(rows):
                         continue
                     ours = batch.take(rows)
-                    theirs = Cursor(table.cache.table(schema, [donors[place]])).take(repeat.rows[here])
+                    theirs = cursor(place).take(repeat.rows[here])
                     if self.source.overlap == "auto":
                         self._require_agreement(home, repeats, offset + rows, ours, theirs)
                     merged = _coalesce(ours, theirs) if place < older else _coalesce(theirs, ours)

@@ -76,6 +76,10 @@ class CachedTable:
         return timeline(empty, self.key.time).type if self.key.time else pa.null()
 
     @property
+    def rows(self) -> int:
+        return sum(part.file.rows for part in self.parts)
+
+    @property
     def identity(self) -> list[str]:
         """The columns that name a row: its key's, and in a long table the tag."""
         return self.key.columns + ([self.layout.tag] if self.layout else [])
