@@ -38,6 +38,7 @@ def boosted(train, test, target):
 
 def by_salvage(dataset, until):
     """Train on the rows up to `until`, and return all rows with their predictions."""
+    salvage.prepare(dataset.updated(until=until))
     salvage.train(dataset.updated(until=until))
     settings = dataset.model_dump(exclude_defaults=True, include=set(Source.model_fields) - {"source"})
     rows = salvage.read(dataset.source, **settings)

@@ -265,3 +265,14 @@ def test_the_watcher_and_the_runs_key_follow_a_joined_source(plant):
         states.add(plant.look(**settings).state)
         tables.add(plant.found.table.fingerprint)
     assert len(states) == len(tables) == 2
+
+
+@pytest.mark.parametrize("in_folders", [False, True])
+def test_a_joined_source_names_its_machines_as_the_rows_do(plant, in_folders):
+    plant.export("rows.csv", line=["10", "2", "1.50"], time=hours(1, 1, 1), a=[1, 2, 3])
+    for line in ("10", "2") if in_folders else ("10", "1.50"):
+        columns = {} if in_folders else {"line": [line]}
+        plant.export(f"gc/line={line}/a.csv" if in_folders else f"gc/{line}.csv", **columns, time=hours(0), x=[line])
+    join = [{"name": "gc", "source": plant.drop / "gc", "tolerance": "1h"}]
+    table = plant.ingest(source=plant.drop / "rows.csv", time="time", group="line", join=join)
+    assert table["gc.x"] == ([10, 2, None] if in_folders else [10, None, 1.5])

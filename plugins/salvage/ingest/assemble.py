@@ -165,7 +165,7 @@ class _Steps:
 
     def _files(self) -> tuple[CachedTable, list[Parsed]]:
         """Return all usable files, as a table with a part for each and as a list."""
-        source = self.source.with_aliases()
+        source = self.source
         findings = self.findings
         with survey(source, self.cache.root, self.connections, source.settle, self.settled_only) as seen:
             findings.waiting = seen.waiting
@@ -258,7 +258,7 @@ class _Steps:
             text = [name.removeprefix(prefix) for name in self.text if prefix and name.startswith(prefix)]
             text += [name.removesuffix(".last").removesuffix(".first") for name in text]
             machine = [name for name in table.key.machine if not (feed.group and name == source.group)]
-            steps = replace(self, source=theirs, text=text, progress=None, feed=feed, machine=machine)
+            steps = replace(self, source=theirs, text=text + machine, progress=None, feed=feed, machine=machine)
             steps.allow_absent &= isinstance(feed, Join)
             joins.append(FeedJoin(table, outside, steps.table(), source, feed))
             reporting.add_feed(feed, steps.findings, self.findings)

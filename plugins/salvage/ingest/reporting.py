@@ -24,7 +24,7 @@ def add_files(files: Sequence[Parsed], table: CachedTable, findings: Findings) -
                 name=file.name, fingerprint=version.fingerprint, rows=rows, how=file.part.how, cached=file.cached
             )
         )
-    for part in {part.file.path: part for part in table.parts}.values():
+    for part in table.parts:
         add_counts(findings.markers, {k: v for k, v in part.markers.items() if not layout or k == layout.value})
         add_counts(words, {} if layout else part.words)
     add_words(words, findings)

@@ -223,11 +223,6 @@ class Source(CleanedFeed):
         text = {name: self.columns.get(name, ColumnRules()).updated(text=True) for name in names}
         return self.model_copy(update={"columns": self.columns | text})
 
-    def with_aliases(self) -> Self:
-        """Return a copy in which each alias is read by the rules of its column."""
-        rules = {alias: self.columns[name].updated(aliases=[]) for alias, name in self.aliases.items()}
-        return self.model_copy(update={"columns": self.columns | rules})
-
     def of_feed(self, feed: Join | Labels, time: list[str]) -> "Source":
         """Return a join, or the labels, as a source of its own, with this one's roles where it names none."""
         if feed.tolerance is not None and not time:
