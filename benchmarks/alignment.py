@@ -38,8 +38,7 @@ def boosted(train, test, target):
 
 def by_salvage(dataset, until):
     """Train on the rows up to `until`, and return all rows with their predictions."""
-    salvage.prepare(dataset.updated(until=until))
-    salvage.train(dataset.updated(until=until))
+    salvage.train(dataset, run=salvage.prepare(dataset.updated(until=until)).run)
     settings = dataset.model_dump(exclude_defaults=True, include=set(Source.model_fields) - {"source"})
     rows = salvage.read(dataset.source, **settings)
     predictions = salvage.load_model(dataset.output).predict(rows.drop_columns(dataset.target))
@@ -105,9 +104,9 @@ def simulate_rates(folder, seed, days=120):
     drift = drift / drift.std(axis=0)
     sensors = pd.DataFrame(drift[:, :8] + rng.normal(0, 0.2, (len(times), 8))).add_prefix("sensor_")
     sensors = sensors.mask(rng.random(sensors.shape) < 0.02).round(3).assign(time=times)
-    analyser = pd.DataFrame({"time": times, "purity": drift[:, 8], "moisture": drift[:, 9]})[17::60].round(3)
+    analyser = pd.DataFrame({"time": times, "purity": drift[:, 8], "moisture": drift[:, 9]})[17::60]
     quality = drift[:, 0] + 0.7 * np.tanh(2 * drift[:, 1]) + drift[:, 8] * (1 + 0.4 * drift[:, 2]) - 0.5 * drift[:, 9]
-    lab = pd.DataFrame({"time": times, "quality": quality + rng.normal(0, 0.7, len(times))})[360::480].round(3)
+    lab = pd.DataFrame({"time": times, "quality": quality + rng.normal(0, 0.7, len(times))})[360::480]
     folder.mkdir()
     for name, frame in {"sensors": sensors, "analyser": analyser, "lab": lab}.items():
         frame.to_csv(folder / f"{name}.csv", index=False)
