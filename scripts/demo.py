@@ -32,7 +32,9 @@ def local_airflow(port: int | None = None) -> LocalAirflow:
 
 def simulate_plant() -> Dataset:
     """Thirty days of history in daily files, and two later days, without labels, to score."""
-    dataset, table, day = Dataset.from_yaml(PROJECT / "include/datasets/plant.yaml"), plant(32 * 288), 288
+    dataset = Dataset.from_yaml(PROJECT / "include/datasets/plant.yaml")
+    day = 288
+    table = plant(32 * day)
     for number in range(32):
         folder = Path(dataset.source if number < 30 else dataset.scoring.source)
         folder.mkdir(parents=True, exist_ok=True)

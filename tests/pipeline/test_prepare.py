@@ -28,7 +28,8 @@ def shapes(manifest):
 def test_the_covid_table_gives_the_papers_three(tmp_path, shared):
     manifest = publish(tmp_path, shared / "data/files/covid_einstein.xlsx")
     assert shapes(manifest) == [(6, 5644), (23, 1352), (37, 362)]
-    assert (manifest.source.rows, manifest.source.columns, manifest.source.missing_cells) == (5644, 111, 551_682)
+    # One of the gaps is a stray word among the numbers of `Urine - pH`.
+    assert (manifest.source.rows, manifest.source.columns, manifest.source.missing_cells) == (5644, 111, 551_683)
     assert all(subset.proved for subset in manifest.subsets)
     assert list(manifest.seconds) == ["ingest", "profile", "guard", "maximize", "materialize", "report"]
 

@@ -28,6 +28,7 @@ from salvage.store.plan import Plan
 from salvage.store.publishing import Outcome
 from salvage.store.subsets import held_out_flags
 from salvage.store.tables import load_mask, load_table
+from salvage.training.split import validation_time
 
 
 class Previous(Record):
@@ -114,13 +115,10 @@ class Run:
     @cached_property
     def time(self) -> Column | None:
         """The time role or, without one, a column of timestamps that the rows are sorted by."""
-        if self.dataset.time:
-            return timeline(self.roles, self.dataset.time)
-        for field in [field for field in self.table.schema if pa.types.is_timestamp(field.type)][:3]:
-            column = self.table.read([field.name])[0]
-            if not column.null_count and pc.all(pc.less_equal(column[:-1], column[1:])).as_py():
-                return column
-        return None
+        names = validation_time(self.table, self.dataset.time)
+        if not names:
+            return None
+        return timeline(self.roles if self.dataset.time else self.table.read(names), names)
 
     @cached_property
     def axis(self) -> TimeAxis:

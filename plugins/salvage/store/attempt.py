@@ -36,6 +36,14 @@ class Request(Record):
     """Whether a manual trigger asked for only part of the Dataset's source."""
 
 
+class Overrides(Record):
+    """Settings that an operator gives in place of the Dataset's."""
+
+    stored_as = "overrides"
+
+    settings: dict[str, Any]
+
+
 class StageStatus(Record):
     stage: str
     state: Literal["running", "done", "failed"]
@@ -110,7 +118,8 @@ class Attempt:
 
     @cached_property
     def dataset(self) -> Dataset:
-        return Dataset.parse(self.load(Request).settings)
+        overrides = self.find(Overrides) if self.kind == "prepare" else None
+        return Dataset.parse(self.load(Request).settings | (overrides.settings if overrides else {}))
 
     @property
     def backfill_end(self) -> datetime | None:
@@ -122,13 +131,11 @@ class Attempt:
         """Whether it covers the past, or only part of the source. Such a run never becomes the newest."""
         return self.backfill_end is not None or self.load(Request).is_narrowed
 
-    def with_settings(self, **changes: Any) -> Self:
-        """Change settings for the stages still to run."""
-        request = self.load(Request)
-        request.settings = self.dataset.updated(**changes).model_dump(mode="json", exclude_defaults=True)
-        self.save(request)
+    def with_settings(self, **changes: Any) -> None:
+        """Change settings for the stages still to run. The request stays as it was made."""
+        changed = self.dataset.updated(**changes)
+        self.save(Overrides(settings=changed.model_dump(mode="json", include=set(changes))))
         del vars(self)["dataset"]
-        return self
 
     def save(self, record: R, label: str = "") -> R:
         return record.save(self._file(type(record), label))
