@@ -85,7 +85,8 @@ services:
     <<: *airflow
     command: [airflow, api-server]
     environment:
-      AIRFLOW__API__BASE_URL: http://127.0.0.1:${PORT:-8080}
+      # The login page's address is built from this, so behind a reverse proxy set BASE_URL to the public address.
+      AIRFLOW__API__BASE_URL: ${BASE_URL:-http://127.0.0.1:${PORT:-8080}}
     ports: ["127.0.0.1:${PORT:-8080}:8080"]
     healthcheck:
       <<: *airflow-check

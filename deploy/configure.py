@@ -23,7 +23,8 @@ def configure(
     folder: Path, postgres: str = "postgres:5432", redis: str = "redis:6379", s3: str = "http://s3:8333"
 ) -> None:
     """The addresses are those by which Airflow reaches the stores."""
-    key, key_secret = secret(folder, "s3-access-key"), secret(folder, "s3-secret-key")
+    key = secret(folder, "s3-access-key")
+    key_secret = secret(folder, "s3-secret-key")
     credentials = [{"accessKey": key, "secretKey": key_secret}]
     identity = {"name": "salvage", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))

@@ -58,7 +58,8 @@ class LocalAirflow:
 
     def __init__(self, home: Path, port: int | None = None, prefix: str = "", **settings: object) -> None:
         home.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self.home, port = home.absolute(), port or free_port()
+        self.home = home.absolute()
+        port = port or free_port()
         self.url = f"http://127.0.0.1:{port}{prefix}"
         self.login = {"username": "admin", "password": self._password()}
         defaults = {

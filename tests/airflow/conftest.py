@@ -27,7 +27,7 @@ class InProcessAirflow:
         if source:
             file.write_text(textwrap.dedent(source))
         found = [
-            each for value in runpy.run_path(file).values() for each in (value if type(value) is list else [value])
+            each for value in runpy.run_path(str(file)).values() for each in (value if type(value) is list else [value])
         ]
         return next(dag for dag in found if isinstance(dag, DAG) and dag.dag_id == dag_id)
 

@@ -144,7 +144,7 @@ import pathlib, runpy, sys
 import airflow.sdk
 before = set(sys.modules)
 for file in pathlib.Path("{airflow.home}/dags").glob("*.py"):
-    runpy.run_path(file)
+    runpy.run_path(str(file))
 heavy = {{"pandas", "numba", "sklearn", "great_expectations", "pyarrow", "numpy"}}
 print("loaded:", sorted(heavy & set(sys.modules) - before))
 """

@@ -20,7 +20,10 @@ WORKERS = ("first", "second")
 
 class Cluster(LocalAirflow):
     def __init__(self, folder, store):
-        self.folder, self.store, self.secrets, self.datasets = folder, store, store.secrets, folder / "datasets"
+        self.folder = folder
+        self.store = store
+        self.secrets = store.secrets
+        self.datasets = folder / "datasets"
         self.datasets.mkdir()
         super().__init__(
             folder / "airflow",
@@ -71,7 +74,8 @@ def create_database(url, password):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    folder, redis_port = tmp_path_factory.mktemp("cluster"), free_port()
+    folder = tmp_path_factory.mktemp("cluster")
+    redis_port = free_port()
     (secrets := folder / "secrets").mkdir()
     with ExitStack() as stack:
         database = stack.enter_context(postgres_server())

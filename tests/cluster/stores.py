@@ -31,7 +31,9 @@ class ObjectStore:
     """`close` kills it. It can be started again on the same data and address."""
 
     def __init__(self, secrets, folder):
-        self.secrets, self.folder, self._running = secrets, folder, ExitStack()
+        self.secrets = secrets
+        self.folder = folder
+        self._running = ExitStack()
         servers = ("master", "volume", "filer", "s3")
         self.ports = {f"{server}.port{kind}": free_port() for server in servers for kind in ("", ".grpc")}
         self.url = f"http://127.0.0.1:{self.ports['s3.port']}"

@@ -110,12 +110,12 @@ def test_training_starts_once_however_often_prepare_runs(cluster, root, prepared
 
 
 @pytest.mark.parametrize("setting", ["conn_id", "output_conn_id"])
-def test_an_unknown_connection_fails_at_once(cluster, setting):
+def test_an_unknown_connection_is_retried_and_never_replaced_by_other_credentials(cluster, setting):
     cluster.add_dataset(setting, **{"output": "s3://salvage/unused", "output_conn_id": "s3", setting: "absent"})
     run_id = cluster.trigger(PREPARE, dataset=setting)
     assert cluster.finish(PREPARE, run_id) == "failed"
-    (error,) = wait_for(lambda: cluster.errors(PREPARE, run_id), "the log", 60)
-    assert error.startswith("there is no Airflow connection 'absent'")
+    wait_for(lambda: len(cluster.errors(PREPARE, run_id)) == 3, "the log of each try", 60)
+    assert all(error.startswith("found no Airflow connection 'absent'") for error in cluster.errors(PREPARE, run_id))
 
 
 def test_the_health_checks_pass(cluster, prepared):

@@ -13,10 +13,10 @@ from scripts.local_airflow import PROJECT
 from tests.cluster.stores import program
 
 
-def compose_services():
+def compose_services(**variables):
     command = [program("docker-compose"), "config", "--format", "json"]
-    env = {name: value for name, value in os.environ.items() if name not in ("PORT", "S3_PORT")}
-    return json.loads(subprocess.check_output(command, cwd=PROJECT, env=env))["services"]
+    env = {name: value for name, value in os.environ.items() if name not in ("PORT", "S3_PORT", "BASE_URL")}
+    return json.loads(subprocess.check_output(command, cwd=PROJECT, env=env | variables))["services"]
 
 
 @pytest.mark.server
@@ -29,6 +29,15 @@ def test_compose_file():
     assert all(volume["read_only"] for volume in services["worker"]["volumes"])
     for volume in services["worker"]["volumes"]:
         assert volume["type"] == "volume" or os.path.isdir(volume["source"])
+
+
+@pytest.mark.server
+@pytest.mark.parametrize(
+    ("variables", "address"),
+    [({"PORT": "8081"}, "http://127.0.0.1:8081"), ({"BASE_URL": "https://plant.example"}, "https://plant.example")],
+)
+def test_the_login_address_follows_the_port_or_the_reverse_proxy(variables, address):
+    assert compose_services(**variables)["api-server"]["environment"]["AIRFLOW__API__BASE_URL"] == address
 
 
 def secrets_in(folder):

@@ -1,63 +1,25 @@
 """Fresh environments outside the checkout, at both ends of what pyproject.toml claims."""
 
 import json
-import os
 import shutil
 import subprocess
-import sys
 import tomllib
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import yaml
 
-from salvage.sample import plant
-from salvage.store.score_log import load_scores
-from scripts.local_airflow import PROJECT, LocalAirflow
-from tests.cluster.pages import report_page
-from tests.cluster.stores import program
-from tests.prepared import PLANT_ROLES
+from scripts.local_airflow import PROJECT
+from tests.packaging.environment import Environment, check_dags, uv
 
 pytestmark = pytest.mark.server
 PACKAGE = "airflow-provider-salvage"
-OLDEST_PYTHON, NEWEST_PYTHON = "python3.11", "python3.14"
+OLDEST_PYTHON = "python3.11"
+NEWEST_PYTHON = "python3.14"
 # An old Airflow does not start with today's releases of its own dependencies, so it gets those of its day.
-OLDEST_AIRFLOW, ITS_DAY = "3.1.1", "2025-11-01"
-
-
-def uv(*arguments):
-    subprocess.run([Path(sys.executable).with_name("uv"), "--quiet", *arguments], check=True)
-
-
-class Environment:
-    def __init__(self, folder, python):
-        self.folder, self.venv = folder, folder / "venv"
-        uv("venv", "--python", program(python), self.venv)
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "AIRFLOW"))}
-        self.env["PATH"] = f"{self.venv / 'bin'}{os.pathsep}{os.environ['PATH']}"
-
-    def install(self, *arguments):
-        uv("pip", "install", "--python", self.venv, *arguments)
-
-    def run(self, *command, **env):
-        done = subprocess.run(command, env=self.env | env, cwd=self.folder, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr[-5000:]
-        return done.stdout + done.stderr
-
-    def airflow(self, folder, mounted):
-        """With copies of the DAGs and, if `mounted`, of the plugins folder."""
-        for name in ["dags", "plugins"] if mounted else ["dags"]:
-            shutil.copytree(PROJECT / name, folder / name)
-        (datasets := folder / "include/datasets").mkdir(parents=True)
-        pq.write_table(plant(1000), datasets / "plant.parquet")
-        (datasets / "plant.yaml").write_text(yaml.safe_dump(PLANT_ROLES | {"source": "plant.parquet", "top_k": 2}))
-        airflow = LocalAirflow(folder, core__dags_folder=folder / "dags", core__plugins_folder=folder / "plugins")
-        airflow.env = self.env | {name: value for name, value in airflow.env.items() if name.startswith("AIRFLOW")}
-        airflow.set_up()
-        return airflow
+OLDEST_AIRFLOW = "3.1.1"
+ITS_DAY = "2025-11-01"
 
 
 def listed(airflow, *command):
@@ -71,31 +33,14 @@ def check_registered_once(airflow, providers):
     assert airflow.api("GET", "importErrors")["import_errors"] == []
 
 
-def check_dags(airflow):
-    """Prepare, train and score under a real scheduler, and open the report."""
-
-    def succeed(dag_id, run_id):
-        def no_retry():
-            assert not airflow.errors(dag_id, run_id)
-
-        assert airflow.finish(dag_id, run_id, 1800, no_retry) == "success"
-        return run_id
-
-    run_id = succeed("salvage_prepare", airflow.trigger("salvage_prepare", dataset="plant"))
-    (training,) = airflow.runs("salvage_train")
-    succeed("salvage_train", training["dag_run_id"])
-    succeed("salvage_score", airflow.trigger("salvage_score", dataset="plant"))
-    assert len(load_scores(airflow.home / "salvage/plant")) == 1000
-    assert "pump_vibration" in report_page(airflow, "salvage_prepare", run_id)
-
-
 @pytest.fixture(scope="module")
 def oldest(tmp_path_factory):
     """The wheel, with the lowest release of each dependency that the oldest Airflow does not bring."""
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
     assert project["requires-python"] == ">=3.11,<3.15", "test the Pythons that are claimed"
     assert f"apache-airflow>={OLDEST_AIRFLOW}" in project["dependencies"], "test the Airflow that is claimed"
-    environment = Environment(folder := tmp_path_factory.mktemp("oldest"), OLDEST_PYTHON)
+    folder = tmp_path_factory.mktemp("oldest")
+    environment = Environment(folder, OLDEST_PYTHON)
     # structlog 25.5 came out the same week, and dropped a name that this Airflow imports.
     environment.install(f"apache-airflow=={OLDEST_AIRFLOW}", "structlog<25.5", "--exclude-newer", ITS_DAY)
     environment.install("--resolution", "lowest-direct", "--requirements", PROJECT / "pyproject.toml")
@@ -126,6 +71,15 @@ def test_the_wheel_on_the_oldest_of_everything(oldest, tmp_path):
     with oldest.airflow(tmp_path, mounted=False).running("scheduler") as airflow:
         check_registered_once(airflow, providers=1)
         check_dags(airflow)
+
+
+def test_an_approval_can_time_out_on_the_oldest_of_everything(oldest, tmp_path):
+    code = """
+from datetime import timedelta
+from salvage.airflow.training import ApproveModelOperator
+print(ApproveModelOperator(task_id="approve", run={}, response_timeout=timedelta(days=3)).response_timeout)
+"""
+    assert "3 days" in oldest.run("python", "-c", code, AIRFLOW_HOME=tmp_path)
 
 
 def test_a_read_only_install_without_a_home(oldest, tmp_path):

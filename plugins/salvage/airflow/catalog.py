@@ -1,6 +1,8 @@
 """The folders of Dataset files from which the included DAGs are built, and what Airflow adds to a Dataset."""
 
 import traceback
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -78,20 +80,23 @@ def _included(name: str) -> Path:
 
     It lies beside the folder of the DAGs, or inside it, since managed services copy only that folder.
     """
-    candidates = [place / "include" / name for folder in _dag_folders() for place in (folder.parent, folder)]
-    return next((folder for folder in candidates if folder.is_dir()), candidates[0])
+    for folder in _dag_folders():
+        for place in folder.parent, folder:
+            if (place / "include" / name).is_dir():
+                return place / "include" / name
+    return next(_dag_folders()).parent / "include" / name
 
 
-def _dag_folders() -> list[Path]:
-    """Return the folders that may hold the DAGs. That of a Git bundle changes with each commit."""
+def _dag_folders() -> Iterator[Path]:
+    """Yield the folders that may hold the DAGs. That of a Git bundle changes with each commit."""
     configured = Path(conf.get("core", "dags_folder"))
     file = _current_dag_file()
+    if file and not file.is_relative_to(configured):
+        yield file.parent
+        yield from [folder for folder in file.parents if folder.name == "dags"][:1]
+    yield configured
     if file is None:
-        return [configured, *_bundle_folders()]
-    if file.is_relative_to(configured):
-        return [configured]
-    named_dags = [folder for folder in file.parents if folder.name == "dags"]
-    return [file.parent, *named_dags[:1], configured]
+        yield from _bundle_folders()
 
 
 def _current_dag_file() -> Path | None:
@@ -105,6 +110,7 @@ def _current_dag_file() -> Path | None:
         return None
 
 
+@cache
 def _bundle_folders() -> list[Path]:
     """Return where the DAG processor keeps each bundle. The API server parses no DAG, so it has to look there."""
     from airflow.dag_processing.bundles.manager import DagBundlesManager

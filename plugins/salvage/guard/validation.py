@@ -25,6 +25,7 @@ from salvage.guard.results import Check  # noqa: E402
 from salvage.guard.suite import Rule, Suite  # noqa: E402
 from salvage.settings.guards import Guards  # noqa: E402
 from salvage.settings.scoring import Scoring  # noqa: E402
+from salvage.store.attempt import Attempt  # noqa: E402
 from salvage.wording import some  # noqa: E402
 
 # Below this size it would hash every cell of the frame twice, for a fingerprint that nothing here reads.
@@ -36,8 +37,10 @@ _MILDER = {"fail": "warn", "warn": '"off"'}
 _SHAPE_ONLY = ("expect_table_column", "expect_table_row_count", "expect_column_to_exist")
 
 
-def validate(suite: Suite, parameters: dict[str, Any], evidence: Evidence, subject: str) -> list[Check]:
-    """Run each rule whose parameters are set."""
+def validate(
+    suite: Suite, parameters: dict[str, Any], evidence: Evidence, subject: str, attempt: Attempt | None = None
+) -> list[Check]:
+    """Run each rule whose parameters are set. The result also goes to the project that the attempt's Dataset names."""
     candidates = [(rule, rule.bind(parameters)) for rule in suite.rules]
     bound = [(rule, kwargs) for rule, kwargs in candidates if kwargs is not None]
     expectations = [_build(rule, kwargs, place) for place, (rule, kwargs) in enumerate(bound)]
@@ -46,9 +49,17 @@ def validate(suite: Suite, parameters: dict[str, Any], evidence: Evidence, subje
     context = gx.get_context(DataContextConfig(store_backend_defaults=stores, progress_bars=bars), mode="ephemeral")
     asset = context.data_sources.add_pandas("salvage").add_dataframe_asset("table")
     batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": _frame(evidence, expectations)})
-    results: list[Any] = batch.validate(gx.ExpectationSuite(subject, expectations)).results
-    by_place = {result.expectation_config.meta["place"]: result for result in results}  # they come back reordered
-    return [_check(rule, kwargs, by_place[place], subject) for place, (rule, kwargs) in enumerate(bound)]
+    validation: Any = batch.validate(gx.ExpectationSuite(subject, expectations))
+    by_place = {result.expectation_config.meta["place"]: result for result in validation.results}  # in any order
+    checks = [_check(rule, kwargs, by_place[place], subject) for place, (rule, kwargs) in enumerate(bound)]
+    if attempt and attempt.dataset.export.great_expectations:
+        from salvage.guard.project import save_to_project
+
+        # Data Docs can word only Great Expectations' own expectations.
+        for place, (rule, _) in enumerate(bound):
+            by_place[place].expectation_config.description = checks[place].expected if rule.description else None
+        save_to_project(validation, attempt, subject)
+    return checks
 
 
 def _build(rule: Rule, kwargs: dict[str, Any], place: int) -> Any:

@@ -6,16 +6,19 @@ leaves it as it was, and an emptied or dropped table is filled again.
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
+from numpy.typing import NDArray
 from sqlalchemy.engine import Connection, Engine
 
 from salvage.core.storage import Location
 from salvage.errors import InputError
 from salvage.store import score_log
+from salvage.store.keys import load_keys
+from salvage.store.score_log import BATCH, KEY
 
-_KEY = "_key"
-_BATCH = "_batch"
 _ROWS_PER_STATEMENT = 900
 """SQLite before 3.32 takes 999 parameters, and Oracle a list of 1,000."""
 _TRIES = 3
@@ -46,26 +49,36 @@ def _add_new_batches(root: Location, connection: Connection, name: str) -> int:
     scores = score_log.read_scores(root, after=last_batch)
     if scores is None:
         return 0
+    # A batch that is published meanwhile is left to the next export.
+    batches = [score_log.ledger(root).read(n) for n in range(last_batch + 1, pc.max(scores[BATCH]).as_py() + 1)]
+    if score_log.watermark_files(root, batches[-1].number) is None:
+        raise InputError("the scores are of an earlier release, and have no keys until the next scoring run")
     scores = _with_portable_times(scores)
     _add_columns(connection, table, scores.schema, exists)
     if not exists:
-        sa.Index(None, table.c[_BATCH])
+        sa.Index(None, table.c[BATCH])
         table.create(connection)
+    if last_batch:
+        withdrawn = load_keys(root, [batch.replaces for batch in batches if batch.replaces]).view(np.int64)
+        _delete(connection, table, np.union1d(scores[KEY].to_numpy(), withdrawn), last_batch)
     for chunk in scores.to_batches(_ROWS_PER_STATEMENT):
-        if last_batch:
-            # A row that another export wrote meanwhile may be newer. It stays, and makes this insert fail.
-            is_replaced = table.c[_KEY].in_(chunk[_KEY].to_pylist()) & (table.c[_BATCH] <= last_batch)
-            connection.execute(table.delete().where(is_replaced))
         if len(chunk):
             connection.execute(table.insert(), chunk.to_pylist())
     return len(scores)
 
 
+def _delete(connection: Connection, table: sa.Table, keys: NDArray[np.int64], last_batch: int) -> None:
+    """A row that another export wrote meanwhile may be newer. It stays, and makes this export's insert fail."""
+    for start in range(0, len(keys), _ROWS_PER_STATEMENT):
+        chunk = keys[start : start + _ROWS_PER_STATEMENT].tolist()
+        connection.execute(table.delete().where(table.c[KEY].in_(chunk), table.c[BATCH] <= last_batch))
+
+
 def _last_batch(root: Location, connection: Connection, table: sa.Table) -> int:
     """Return the number of the last batch in the table, after checking that the batch came from this output."""
-    if not {_KEY, _BATCH, "model"} <= set(table.c.keys()):
+    if not {KEY, BATCH, "model"} <= set(table.c.keys()):
         raise InputError(f"the table {table.fullname} exists and is not one of scores; name a new table")
-    query = sa.select(table.c[_BATCH], table.c["model"]).order_by(table.c[_BATCH].desc()).limit(1)
+    query = sa.select(table.c[BATCH], table.c["model"]).order_by(table.c[BATCH].desc()).limit(1)
     newest = connection.execute(query).first()
     if newest is None:
         return 0
@@ -87,7 +100,7 @@ def _add_columns(connection: Connection, table: sa.Table, schema: pa.Schema, exi
         if field.name in table.c:
             _require_same_type(table, field)
             continue
-        column = sa.Column(field.name, _sql_type(field.type), primary_key=field.name == _KEY, autoincrement=False)
+        column = sa.Column(field.name, _sql_type(field.type), primary_key=field.name == KEY, autoincrement=False)
         table.append_column(column)
         if exists:
             definition = sa.schema.CreateColumn(column).compile(dialect=dialect)

@@ -122,7 +122,8 @@ def _validate(run: Run, scope: Scope, parameters: dict[str, Any], evidence: Evid
     from salvage.guard.validation import validate  # Great Expectations takes seconds to import
 
     settings = run.dataset.model_dump(mode="json", include={"guards", "time", "id", "group", "target"})
-    return validate(run.attempt.load(Suite, scope), settings.pop("guards") | settings | parameters, evidence, subject)
+    parameters = settings.pop("guards") | settings | parameters
+    return validate(run.attempt.load(Suite, scope), parameters, evidence, subject, run.attempt)
 
 
 def _conclude(run: Run, scope: Scope, checks: list[Check]) -> None:

@@ -48,7 +48,9 @@ def guard_rows(attempt: Attempt, table: IngestedTable, is_new: Flags) -> None:
     checks: list[Check] = []
     for is_row_by_row, chosen in by_scope.items():
         evidence = Evidence.of_table(table, is_new if is_row_by_row else None)
-        checks += validate(Suite(rules=chosen), parameters, evidence, "new rows" if is_row_by_row else "source")
+        checks += validate(
+            Suite(rules=chosen), parameters, evidence, "new rows" if is_row_by_row else "source", attempt
+        )
     attempt.save(GuardResult(checks=checks), "source").raise_on_failure()
 
 
@@ -78,5 +80,5 @@ def guard_scores(attempt: Attempt) -> None:
         ],
     }
     evidence = replace(Evidence.of_files(attempt.root, scores.files), sensors=sensors)
-    checks = validate(attempt.load(Suite, "scores"), parameters, evidence, "scores")
+    checks = validate(attempt.load(Suite, "scores"), parameters, evidence, "scores", attempt)
     attempt.save(GuardResult(checks=checks), "scores").raise_on_failure()

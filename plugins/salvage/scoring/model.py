@@ -248,8 +248,9 @@ def load_model(out_dir: Place, id: str | None = None, *, estimator: str | None =
         estimator: The Dataset's `training.estimator`, if it is a class of your own. A stored name is never imported.
 
     Example:
-        >>> model = salvage.load_model("out")
-        >>> model.predict(rows)
+        >>> rows = salvage.read("plant.parquet")[-3:]
+        >>> len(salvage.load_model("salvaged").predict(rows))
+        3
     """
     root = Connections().locate(out_dir)
     if estimator:

@@ -234,8 +234,8 @@ def load_scores(out_dir: Place, after: int = 0, *, replaced: bool = False) -> "p
         replaced: Also return the scores that a later one of the same row (`_key`) has replaced.
 
     Example:
-        >>> scores = salvage.load_scores("out")
-        >>> scores.loc[scores.review, ["prediction", "review_reason"]]
+        >>> scores = salvage.load_scores("salvaged")
+        >>> to_review = scores.loc[scores.review, ["prediction", "review_reason"]]
     """
     root = Connections().locate(out_dir)
     scores = read_scores(root, after, replaced)

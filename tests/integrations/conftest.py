@@ -1,0 +1,1 @@
+from tests.trained import plant, trained, trained_once  # noqa: F401
