@@ -21,6 +21,7 @@ _MODULES = {
     "Imputer": "salvage.impute",
     "read": "salvage.ingest.assemble",
     "greedy": "salvage.maximizer.greedy",
+    "missingness": "salvage.api.profiling",
     "maximize": "salvage.maximizer",
     "load_model": "salvage.scoring.model",
     "load_scores": "salvage.store.score_log",

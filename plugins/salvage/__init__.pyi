@@ -20,6 +20,7 @@ from salvage.api.jobs import prepare as prepare
 from salvage.api.jobs import rollback as rollback
 from salvage.api.jobs import score as score
 from salvage.api.jobs import train as train
+from salvage.api.profiling import missingness as missingness
 from salvage.dataset import Dataset as Dataset
 from salvage.errors import GuardError as GuardError
 from salvage.errors import InputError as InputError

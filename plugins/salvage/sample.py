@@ -6,8 +6,18 @@ from numpy.typing import NDArray
 
 STEP = np.timedelta64(5, "m")
 ROWS_A_SHIFT = 96
-# Each gateway's sensors: the usual reading, its spread, and the hidden drivers that move it.
+ROWS_A_DAY = 3 * ROWS_A_SHIFT
+
+# The hidden drivers that move the sensors, and over how many rows each forgets.
 _LOAD, _HEAT, _FOULING, _FEED, _WEATHER = range(5)
+_DRIVER_MEMORY = (40, 15, 120, 25, 60)
+
+_NOISE = 0.25  # of a sensor's spread
+_GATEWAY_OUTAGES = 5  # of each wireless gateway
+_SENSOR_OUTAGES = 0.8  # of each sensor behind one, on average
+_OFF_SPEC_RISK = 1.9  # about one row in eight is above it
+
+# Each gateway's sensors: the usual reading, its spread, and the drivers that move it.
 _GATEWAYS: dict[str, dict[str, tuple[float, float, dict[int, float]]]] = {
     "control room": {
         "feed_flow": (42, 3, {_LOAD: 1}),
@@ -49,17 +59,24 @@ _GATEWAYS: dict[str, dict[str, tuple[float, float, dict[int, float]]]] = {
 
 
 def plant(rows: int = 8640, seed: int = 0) -> pa.Table:
-    """Readings every five minutes. Gateways drop out, sensors fail alone, and the lab reports once a shift.
+    """Return readings every five minutes. Gateways drop out, sensors fail alone, and the lab reports once a shift.
 
     The roles are `time`, `batch` (id), `line` (group) and `off_spec` (target).
-    """
-    rng, row = np.random.default_rng(seed), np.arange(rows)
-    drivers = [_drift(rng, rows, memory) for memory in (40, 15, 120, 25, 60)]
-    drivers[_WEATHER] = 0.6 * drivers[_WEATHER] - 1.1 * np.cos(2 * np.pi * row / (3 * ROWS_A_SHIFT))
 
-    def reading(usual: float, spread: float, moved_by: dict[int, float], missing: NDArray[np.bool_]) -> pa.Array:
-        signal = sum(weight * drivers[driver] for driver, weight in moved_by.items()) + rng.normal(0, 0.25, rows)
-        return pa.array((usual + spread * signal).round(2 - int(np.floor(np.log10(spread)))), mask=missing)
+    Example:
+        >>> plant(rows=100).shape
+        (100, 34)
+    """
+    random = np.random.default_rng(seed)
+    row = np.arange(rows)
+    drivers = [_drift(random, rows, memory) for memory in _DRIVER_MEMORY]
+    drivers[_WEATHER] = 0.6 * drivers[_WEATHER] - 1.1 * np.cos(2 * np.pi * row / ROWS_A_DAY)
+
+    def sensor(usual: float, spread: float, moved_by: dict[int, float], missing: NDArray[np.bool_]) -> pa.Array:
+        signal = sum(weight * drivers[driver] for driver, weight in moved_by.items())
+        noise = random.normal(0, _NOISE, rows)
+        decimals = 2 - int(np.floor(np.log10(spread)))  # three digits of the spread
+        return pa.array((usual + spread * (signal + noise)).round(decimals), mask=missing)
 
     columns = {
         "time": pa.array(np.datetime64("2026-03-02T06:00", "us") + row * STEP),
@@ -68,26 +85,32 @@ def plant(rows: int = 8640, seed: int = 0) -> pa.Table:
     }
     for gateway, sensors in _GATEWAYS.items():
         is_wired = gateway == "control room"
-        dropouts = _outages(rng, rows, 0 if is_wired else 5)
-        for name, sensor in sensors.items():
-            failures = _outages(rng, rows, 0 if is_wired else rng.poisson(0.8))
-            columns[name] = reading(*sensor, dropouts | failures)
-    columns["infrared_conversion"] = reading(94, 1.2, {_HEAT: 0.8, _FEED: 0.5}, row < 0.45 * rows)  # fitted late
-    columns["pump_vibration"] = reading(2.8, 0.5, {_FOULING: 0.8}, _outages(rng, rows, 22))  # on a battery
-    columns["lab_viscosity"] = reading(1450, 90, {_FEED: 0.8, _HEAT: -0.5}, row % ROWS_A_SHIFT != 12)
-    columns["lab_residual_monomer"] = reading(310, 45, {_HEAT: -0.8}, row % (3 * ROWS_A_SHIFT) != 60)
-    risk = 1.1 * drivers[_HEAT] - 0.9 * drivers[_FEED] + 0.6 * drivers[_FOULING] + rng.normal(0, 0.7, rows)
-    return pa.table(columns | {"off_spec": pa.array((risk > 1.9).astype(np.int8))})
+        dropouts = _outages(random, rows, 0 if is_wired else _GATEWAY_OUTAGES)
+        for name, (usual, spread, moved_by) in sensors.items():
+            failures = _outages(random, rows, 0 if is_wired else random.poisson(_SENSOR_OUTAGES))
+            columns[name] = sensor(usual, spread, moved_by, dropouts | failures)
+
+    not_yet_installed = row < 0.45 * rows
+    columns["infrared_conversion"] = sensor(94, 1.2, {_HEAT: 0.8, _FEED: 0.5}, not_yet_installed)
+    battery_is_flat = _outages(random, rows, count=22)
+    columns["pump_vibration"] = sensor(2.8, 0.5, {_FOULING: 0.8}, battery_is_flat)
+    columns["lab_viscosity"] = sensor(1450, 90, {_FEED: 0.8, _HEAT: -0.5}, missing=row % ROWS_A_SHIFT != 12)
+    columns["lab_residual_monomer"] = sensor(310, 45, {_HEAT: -0.8}, missing=row % ROWS_A_DAY != 60)
+    risk = 1.1 * drivers[_HEAT] - 0.9 * drivers[_FEED] + 0.6 * drivers[_FOULING] + random.normal(0, 0.7, rows)
+    columns["off_spec"] = pa.array((risk > _OFF_SPEC_RISK).astype(np.int8))
+    return pa.table(columns)
 
 
-def _drift(rng: np.random.Generator, rows: int, memory: int) -> NDArray[np.float64]:
-    """Noise of unit spread that forgets over about `memory` rows."""
+def _drift(random: np.random.Generator, rows: int, memory: int) -> NDArray[np.float64]:
+    """Return noise of unit spread that forgets over about `memory` rows."""
     fading = np.exp(-np.arange(6 * memory) / memory)
-    return np.convolve(rng.standard_normal(rows + len(fading) - 1), fading / np.linalg.norm(fading), "valid")
+    return np.convolve(random.standard_normal(rows + len(fading) - 1), fading / np.linalg.norm(fading), "valid")
 
 
-def _outages(rng: np.random.Generator, rows: int, count: int) -> NDArray[np.bool_]:
+def _outages(random: np.random.Generator, rows: int, count: int) -> NDArray[np.bool_]:
+    """Return the rows of `count` outages, each of which typically takes about 1% of the table."""
     missing = np.zeros(rows, bool)
-    for start in rng.integers(0, rows, count):
-        missing[start : start + 1 + int(rng.lognormal(np.log(rows / 90), 0.8))] = True
+    for start in random.integers(0, rows, count):
+        length = 1 + int(random.lognormal(np.log(rows / 90), 0.8))
+        missing[start : start + length] = True
     return missing

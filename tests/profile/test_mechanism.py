@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 from benchmarks.mechanism import SENSORS, simulate
-from salvage.profile.association import MOST_FEATURES
 from salvage.profile.bias import compare_rows
 from salvage.profile.mechanism import Mechanism, explain_gaps
+from salvage.profile.variables import MAX_FEATURES
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -171,7 +171,7 @@ def test_tables_without_anything_to_test(columns, verdict):
 
 
 def test_a_very_wide_table_is_tested_in_part_and_says_so(rng):
-    cells = np.where(rng.random((MOST_FEATURES + 50, 100)) < 0.3, np.nan, rng.normal(size=(MOST_FEATURES + 50, 100)))
+    cells = np.where(rng.random((MAX_FEATURES + 50, 100)) < 0.3, np.nan, rng.normal(size=(MAX_FEATURES + 50, 100)))
     mechanism = explain({f"s{i}": column for i, column in enumerate(cells)})
     assert mechanism.columns_tested == 500
     assert "500 of 2,050 features" in mechanism.summary

@@ -7,9 +7,11 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from salvage.core.mask import Mask, pack
+import salvage
+from salvage.core.mask import Mask, identical_columns, pack
 from salvage.profile.outages import TimeAxis, gap_runs
-from salvage.profile.patterns import commonest_patterns, groups, twins
+from salvage.profile.patterns import commonest_patterns, groups
+from salvage.store.plan import FrontierColumns
 from tests.prepared import start
 
 _ = None
@@ -81,7 +83,7 @@ def test_patterns_are_those_of_a_plain_count(seed, rows, columns):
     flags = np.random.default_rng(seed).random((columns, rows)) < 0.8
     mask = Mask([str(i) for i in range(columns)], rows, pack(flags))
     expected = Counter(tuple(map(str, np.flatnonzero(~row))) for row in flags.T)
-    distinct, patterns = commonest_patterns(mask, twins(mask), 5)
+    distinct, patterns = commonest_patterns(mask, identical_columns(mask.bits, range(len(mask.names))), 5)
     assert distinct == len(expected)
     assert [(tuple(pattern.missing), pattern.rows) for pattern in patterns] == expected.most_common(5)
 
@@ -91,4 +93,34 @@ def test_sensors_on_one_gateway_go_together_and_sparse_strangers_do_not():
     gateway = (row < 1000) | (row >= 1500)
     flags = [gateway, rng.random(5000) < 0.05, gateway & (row > 30), rng.random(5000) < 0.05, row > 2000]
     mask = Mask(list("abcde"), 5000, pack(np.array(flags)))
-    assert [(g.columns, g.rows, g.identical) for g in groups(mask, twins(mask))] == [(["a", "c"], 500, False)]
+    assert [
+        (g.columns, g.rows, g.identical) for g in groups(mask, identical_columns(mask.bits, range(len(mask.names))))
+    ] == [(["a", "c"], 500, False)]
+
+
+def test_an_outage_has_its_start_end_and_machine(tmp_path):
+    columns = {"time": hours(0, 1, 2, 3, 4, 5), "machine": list("AAABBB"), "a": [1, _, _, _, 2, 3]}
+    profile = profile_of(tmp_path, columns, time="time", group="machine")
+    assert [(o.machine, o.start, o.end, o.last_row, o.ongoing) for o in profile.by_column[2].outages] == [
+        ("A", "2026-03-01 07:17:00", None, 2, True),
+        ("B", "2026-03-01 09:17:00", "2026-03-01 10:17:00", 3, False),
+    ]
+
+
+@given(st.integers(0, 999))
+def test_the_listed_outages_are_the_longest_of_all(seed):
+    rng = np.random.default_rng(seed)
+    gaps = np.repeat(rng.random((200, 3)) < 0.3, rng.integers(2, 30, 200), axis=0)
+    runs = {(start, stop) for column in gaps.T for start, stop in zip(*gap_runs(pack(~column), len(gaps)), strict=True)}
+    profile = salvage.missingness(np.where(gaps, np.nan, 1))
+    assert [outage.rows for outage in profile.outages] == sorted((stop - start for start, stop in runs))[:-21:-1]
+    for outage in profile.outages:
+        assert gaps[outage.first_row : outage.last_row + 1, list(map(int, outage.columns))].all()
+
+
+def test_the_plan_has_the_columns_of_every_width_and_an_outage_of_all_sensors(tmp_path):
+    columns = {"a": [1, 2, 3, _, _, _], "b": [1, 2, 3, 4, _, _], "c": [1, 2, _, _, _, _], "y": [1.5, 2, 3, 4, 5, _]}
+    run = start(tmp_path, columns, "maximize", target="y")
+    widths = run.attempt.load(FrontierColumns)
+    assert [widths.columns(width) for width in (1, 2, 3)] == [[1], [0, 1], [0, 1, 2]]
+    assert [(r.rows_gained, r.cells_gained) for r in run.plan.repairs if r.is_shared_outage] == [(1, 2)]

@@ -137,7 +137,10 @@ def plain(column: Column) -> Column:
 def with_nulls(column: Column) -> Column:
     """Return the plain column with every kind of missing cell as null."""
     column = plain(column)
-    return pc.if_else(observed(column), column, None)
+    is_observed = observed(column)
+    if (pc.sum(is_observed).as_py() or 0) == len(column) - column.null_count:
+        return column
+    return pc.if_else(is_observed, column, None)
 
 
 def as_labels(column: Column) -> pa.Array:

@@ -4,50 +4,63 @@ from collections import Counter, defaultdict
 from datetime import timedelta
 
 from salvage.guard.results import GuardResult
+from salvage.ingest import Ingested
 from salvage.pipeline.run import Run
 from salvage.profile.outages import Outage
 from salvage.profile.summary import Block, Profile
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import Manifest, PlannedSubset
-from salvage.store.plan import Written
-from salvage.wording import some
+from salvage.store.plan import Repair, Written
+from salvage.wording import percent, some
+
+_LINES = 3  # of each kind; the report has the rest
+_NAMES = 3  # in one line
 
 
 def ingested(run: Run) -> list[str]:
     found = run.ingested
-    read, taken = defaultdict[str, list[str]](list), defaultdict[str, Counter[str]](Counter)
+    files_by_format = defaultdict(list)
     for file in reversed(found.files):
-        read[file.how + " (parsed before)" * file.cached].append(file.name)
-    for name, counts in found.markers.items():
-        for cause, cells in counts.items():
-            taken[cause][name] = cells
-    causes = [
-        f"{cause} ({cells.total():,}) in {some([name for name, _ in cells.most_common()], 2)}"
-        for cause, cells in taken.items()
-    ]
+        files_by_format[f"{file.how} (parsed before)" if file.cached else file.how].append(file.name)
+
     lines = [f"Read {run.table.rows:,} rows × {len(run.table.schema):,} columns from {len(found.files):,} file(s)"]
-    lines += [f"  {some(names, 2)}: {how}" for how, names in read.items()][:3]
+    lines += [f"  {some(names, 2)}: {how}" for how, names in files_by_format.items()][:_LINES]
     lines += [f"  Skipped {file.name}: {file.reason}" for file in found.skipped]
-    lines += [f"  Still being written: {some(found.waiting)}"] * bool(found.waiting)
-    lines += [f"  Taken as missing: {some(causes, separator='; ')}"] * bool(causes)
-    lines += [f"  Held {found.held_cells:,} cells"] * bool(found.held_cells)
+    if found.waiting:
+        lines.append(f"  Still being written: {some(found.waiting)}")
+    causes = _missing_by_cause(found)
+    if causes:
+        lines.append(f"  Taken as missing: {some(causes, separator='; ')}")
+    if found.held_cells:
+        lines.append(f"  Held {found.held_cells:,} cells")
     lines += [f"  Left out {rows:,} rows: {cause}" for cause, rows in found.dropped_rows.items()]
     return lines + [f"  {note}" for note in found.notes]
 
 
 def profiled(profile: Profile) -> list[str]:
-    partial = [column for column in profile.by_column if 0 < column.missing < profile.rows]
-    worst = sorted(partial, key=lambda column: -column.missing)
     lines = [
         f"{profile.missing_cells:,} cells are missing ({profile.missing_share:.1%}), "
         f"in {profile.distinct_patterns:,} pattern(s)",
         f"  Deleting incomplete rows would leave {_block(profile.row_deletion)}",
         f"  Deleting incomplete columns would leave {_block(profile.column_deletion)}",
     ]
-    if worst:
-        lines.append(f"  Most missing: {some([f'{c.name} ({c.missing / profile.rows:.1%})' for c in worst], 3)}")
-    lines += [f"  Missing together in {g.rows:,} rows: {some(g.columns, 3)}" for g in profile.groups[:3]]
-    return lines + [f"  Outage of {_outage(outage)}" for outage in profile.outages[:3]]
+    if profile.held_cells:
+        measured = profile.rows * profile.columns - profile.missing_cells - profile.held_cells
+        lines.append(f"  {measured:,} cells are measured, and {profile.held_cells:,} repeat a held reading")
+    for join in profile.joins:
+        share = percent(join.matched_rows / max(1, join.rows))
+        lines.append(
+            f"  The join {join.name} matched {join.matched_rows:,} of {join.rows:,} rows ({share}) by {join.by}"
+        )
+    partly_missing = [column for column in profile.by_column if 0 < column.missing < profile.rows]
+    partly_missing.sort(key=lambda column: -column.missing)
+    if partly_missing:
+        shares = [f"{column.name} ({column.missing / profile.rows:.1%})" for column in partly_missing]
+        lines.append(f"  Most missing: {some(shares, _NAMES)}")
+    for group in profile.groups[:_LINES]:
+        lines.append(f"  Missing together in {group.rows:,} rows: {some(group.columns, _NAMES)}")
+    lines += [f"  Outage of {_outage(outage)}" for outage in profile.outages[:_LINES]]
+    return lines + [f"  {advice}" for advice in profile.advice[:_LINES]]
 
 
 def guarded(result: GuardResult) -> list[str]:
@@ -56,9 +69,12 @@ def guarded(result: GuardResult) -> list[str]:
 
 
 def subset(planned: PlannedSubset) -> str:
-    proof = "proved best for its width" if planned.proved else f"the bound for its width is {planned.bound or 0:,} rows"
     if planned.label != "largest":
-        proof = planned.label + (", proved best" if planned.proved else "")
+        proof = f"{planned.label}, proved best" if planned.proved else planned.label
+    elif planned.proved:
+        proof = "proved best for its width"
+    else:
+        proof = f"the bound for its width is {planned.bound or 0:,} rows"
     return f"  {planned.rank}. {len(planned.columns):,} × {planned.rows:,} = {planned.cells:,} cells ({proof})"
 
 
@@ -68,7 +84,9 @@ def planned(run: Run) -> list[str]:
     lines += [f"  Set aside as {reason}: {some(names)}" for reason, names in plan.set_aside.items()]
     if plan.labelled_rows is not None and plan.labelled_rows < run.table.rows:
         lines.append(f"  Set aside {run.table.rows - plan.labelled_rows:,} rows without a target")
-    return lines + [f"  Mending {some(r.columns, 3)} would add {r.cells_gained:,} cells" for r in plan.repairs[:1]]
+    if plan.repairs:
+        lines.append(f"  Mending {_repaired(plan.repairs[0])} would add {plan.repairs[0].cells_gained:,} cells")
+    return lines
 
 
 def published(attempt: Attempt, manifest: Manifest) -> list[str]:
@@ -77,7 +95,7 @@ def published(attempt: Attempt, manifest: Manifest) -> list[str]:
 
 
 def stage(run: Run, name: str) -> tuple[list[str], dict[str, float]]:
-    """The lines and the key figures of a stage between ingest and publish."""
+    """Return the lines and the key figures of a stage between ingest and publish."""
     if name == "profile":
         return profiled(run.profile), {"missing_cells": run.profile.missing_cells}
     if name == "maximize":
@@ -90,10 +108,29 @@ def stage(run: Run, name: str) -> tuple[list[str], dict[str, float]]:
     return guarded(result), {f"{scope}_warnings": len(result.warnings)}
 
 
+def _missing_by_cause(found: Ingested) -> list[str]:
+    cells_by_cause: dict[str, Counter[str]] = defaultdict(Counter)
+    for column, counts in found.markers.items():
+        for cause, cells in counts.items():
+            cells_by_cause[cause][column] = cells
+    return [
+        f"{cause} ({cells.total():,}) in {some([column for column, _ in cells.most_common()], 2)}"
+        for cause, cells in cells_by_cause.items()
+    ]
+
+
 def _block(block: Block) -> str:
     return f"{block.columns:,} columns × {block.rows:,} rows" if block.cells else "nothing"
 
 
 def _outage(outage: Outage) -> str:
     length = f"{outage.rows:,} rows" if outage.seconds is None else str(timedelta(seconds=round(outage.seconds)))
-    return f"{length} from {outage.start or f'row {outage.first_row:,}'}: {some(outage.columns, 3) or 'no rows at all'}"
+    start = outage.start or f"row {outage.first_row:,}"
+    machine = "" if outage.machine is None else f" on {outage.machine}"
+    return f"{length} from {start}{machine}: {some(outage.columns, _NAMES) or 'no rows at all'}"
+
+
+def _repaired(repair: Repair) -> str:
+    if repair.is_shared_outage:
+        return f"the outage of all sensors in {repair.rows_gained:,} rows"
+    return some(repair.columns, _NAMES)

@@ -18,7 +18,7 @@ from salvage.errors import InputError, require_columns
 from salvage.pipeline.run import Run
 from salvage.settings.search import SearchSettings
 from salvage.store.manifest import HeldOut, PlannedSubset
-from salvage.store.plan import Plan, Repair
+from salvage.store.plan import FrontierColumns, Plan, Repair
 from salvage.store.subsets import ROW, write_table
 from salvage.store.tables import save_mask
 from salvage.training.split import hold_out, validation_time
@@ -69,6 +69,8 @@ def maximize(run: Run) -> None:
         ],
         repairs=[Repair.model_validate(r, from_attributes=True) for r in maximizer.repairs(frontier, chosen[0][1])],
     )
+    added, removed = zip(*frontier.column_changes(), strict=True)
+    run.attempt.save(FrontierColumns(added=list(added), removed=list(removed)))
     run.attempt.save(plan)
 
 
@@ -120,7 +122,8 @@ def _search(run: Run, mask: Mask, target: _Target) -> maximizer.Frontier:
 
     group = run.roles[dataset.group] if dataset.group else None
     quotas = maximizer.quotas(steering, target.classes, labelled_only(group), labelled_only(run.time))
-    return maximizer.search(mask, steering, quotas)
+    usable_rows = mask.rows if target.labelled is None else int(target.labelled.sum())
+    return maximizer.search(mask, steering, quotas, usable_rows)
 
 
 def _informative(

@@ -4,16 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from salvage.core.records import Record
 from salvage.core.tables import Column, Flags
-from salvage.profile.association import ALPHA, Role, Screen, Variable, screen, spread_evenly, variables
+from salvage.core.target import Task
+from salvage.profile.association import ALPHA, Screen, screen
+from salvage.profile.variables import Role, Variable, make_variables, spread_evenly
 from salvage.wording import percent
 
-MEANINGFUL = 0.1
-"""The smallest effect that counts, as is usual for a standardized difference."""
-LISTED = 10
-_CANDIDATES = 20
+# The usual thresholds for a standardized difference.
+_SLIGHT = 0.1
+_CLEAR = 0.2
+_STRONG = 0.5
+
+_LISTED = 10
+_CANDIDATES = 20  # significant-looking differences that get an exact test, beside the largest ones
+_MAX_DIGITS = 12
 
 
 class Difference(Record):
@@ -30,7 +37,7 @@ class Difference(Record):
     p_value: float
     """Of kept against dropped rows, corrected for the number of tests."""
     matters: bool
-    """Both beyond chance and meaningful."""
+    """Whether it is both beyond chance and at least slight."""
     sentence: str
 
 
@@ -43,106 +50,144 @@ class Bias(Record):
     features_compared: int = 0
     target: Difference | None = None
     time: Difference | None = None
-    features: list[Difference] = []  # noqa: RUF012
+    features: list[Difference] = Field(default_factory=list)
     """Those that matter first, then by size."""
 
 
 def compare_rows(
-    sample: pa.Table, features: Sequence[str], kept: Flags, time: Column | None = None, target: Column | None = None
+    sample: pa.Table,
+    features: Sequence[str],
+    kept: Flags,
+    time: Column | None = None,
+    target: Column | None = None,
+    task: Task | None = None,
 ) -> Bias:
-    """Compare in whatever both sides have values for. The rows are in time order, one machine after another."""
-    rows, kept_rows = len(sample), int(kept.sum())
-    found = variables(sample, spread_evenly(features), time, target) if 0 < kept_rows < rows else []
-    if not found or not (tests := screen(~kept[None], found)).testable.any():
+    """Compare the kept rows with the dropped ones, in whatever both have values for.
+
+    The rows must be in time order, one machine after another. `task` says whether a target of numbers holds classes;
+    by default its values decide.
+
+    Example:
+        >>> compare_rows(pa.table({"flow": [1.0, 2.0]}), ["flow"], np.array([True, True])).summary
+        'It keeps all 2 rows examined, so it is as typical as the source.'
+    """
+    rows = len(sample)
+    kept_rows = int(kept.sum())
+    if kept_rows == rows:
+        summary = f"It keeps all {rows:,} rows examined, so it is as typical as the source."
+        return Bias(summary=summary, rows=rows, kept_rows=kept_rows)
+    variables = make_variables(sample, spread_evenly(features), time, target, task) if kept_rows else []
+    tests = screen(~kept[None], variables) if variables else None
+    if tests is None or not tests.testable.any():
         summary = f"It keeps {kept_rows:,} of the {rows:,} rows examined, which leaves too little to compare."
-        complete = f"It keeps all {rows:,} rows examined, so it is as typical as the source."
-        return Bias(summary=complete if kept_rows == rows else summary, rows=rows, kept_rows=kept_rows)
-    on_target, on_time, on_features = (_differences(tests, role) for role in ("target", "time", "feature"))
-    compared = {each.column for each, testable in zip(found, tests.testable[0], strict=True) if testable} - {None}
+        return Bias(summary=summary, rows=rows, kept_rows=kept_rows)
+
+    in_target = _differences(tests, "target")
+    in_time = _differences(tests, "time")
+    in_features = _differences(tests, "feature")
+    compared = {variables[position].column for position in np.flatnonzero(tests.testable[0])} - {None}
     return Bias(
-        effect=max((abs(each.effect) for each in on_target + on_features if each.matters), default=0),
-        summary=_summary(on_target[:1] + on_features[:1] + on_time[:1], len(compared), len(features)),
+        effect=max((abs(difference.effect) for difference in in_target + in_features if difference.matters), default=0),
+        summary=_summarize(in_target[:1] + in_features[:1] + in_time[:1], len(compared), len(features)),
         rows=rows,
         kept_rows=kept_rows,
         features_compared=len(compared),
-        target=next(iter(on_target), None),
-        time=next(iter(on_time), None),
-        features=on_features[:LISTED],
+        target=in_target[0] if in_target else None,
+        time=in_time[0] if in_time else None,
+        features=in_features[:_LISTED],
     )
 
 
 def _differences(tests: Screen, role: Role) -> list[Difference]:
-    """The leading difference of each column, those that matter first."""
-    kept, z = ~tests.sets[0], tests.z[0]
-    places = [place for place in np.flatnonzero(tests.testable[0]).tolist() if tests.variables[place].role == role]
-    effects = {place: _effect(kept, tests.variables[place]) for place in places}
-    largest = sorted(places, key=lambda place: -abs(effects[place]))
-    # Long outages give large effects by chance, which must not crowd out the well attested ones.
-    promising = [place for place in largest if z[place] > np.sqrt(2 * np.log(tests.tests[role])) + 1]
+    """Return the leading difference of each column in this role, those that matter first."""
+    kept = ~tests.row_sets[0]
+    positions = [i for i in np.flatnonzero(tests.testable[0]).tolist() if tests.variables[i].role == role]
+    if not positions:
+        return []
+    effects = {position: _effect(kept, tests.variables[position]) for position in positions}
+    largest = sorted(positions, key=lambda position: -abs(effects[position]))
+    # Long outages give large effects by chance, which must not crowd out the significant ones.
+    largest_z_by_chance = np.sqrt(2 * np.log(tests.bonferroni[role]))
+    promising = [position for position in largest if tests.z[0, position] > largest_z_by_chance + 1]
     differences = [
-        _difference(kept, tests.variables[place], effects[place], tests.p_value(0, place))
-        for place in dict.fromkeys(promising[:_CANDIDATES] + largest[:LISTED])
+        _difference(kept, tests.variables[position], effects[position], tests.p_value(0, position))
+        for position in dict.fromkeys(promising[:_CANDIDATES] + largest[:_LISTED])
     ]
     leading: dict[str | None, Difference] = {}
-    for each in sorted(differences, key=lambda each: (not each.matters, -abs(each.effect))):
-        leading.setdefault(each.column, each)
+    for difference in sorted(differences, key=lambda difference: (not difference.matters, -abs(difference.effect))):
+        leading.setdefault(difference.column, difference)
     return list(leading.values())
 
 
 def _effect(kept: Flags, variable: Variable) -> float:
-    # Against all rows, not the dropped ones: however odd a handful of dropped rows is, the rest stay typical.
+    """Measure against all rows, not the dropped ones: however odd a few dropped rows are, the rest stay typical."""
     if variable.level is None:
-        return float(variable.scores @ kept / np.count_nonzero(kept & variable.seen))
-    shares = [variable.values[rows].mean(dtype=float) for rows in (variable.seen, kept & variable.seen)]
-    return float(2 * np.diff(np.arcsin(np.sqrt(shares)))[0])
+        return float(variable.scores @ kept / np.count_nonzero(kept & variable.observed))
+    overall_share = variable.values[variable.observed].mean(dtype=float)
+    kept_share = variable.values[kept & variable.observed].mean(dtype=float)
+    return float(2 * (np.arcsin(np.sqrt(kept_share)) - np.arcsin(np.sqrt(overall_share))))
 
 
 def _difference(kept: Flags, variable: Variable, effect: float, p_value: float) -> Difference:
-    values, kept = variable.values[variable.seen].astype(float), kept[variable.seen]
+    values = variable.values[variable.observed].astype(float)
+    kept = kept[variable.observed]
     if variable.is_trend:
         values = values > values.min() / 2 + values.max() / 2
     scale = float(np.abs(values).max())  # so that no sum overflows
-    inside, outside, overall = ((part / scale).mean() * scale for part in (values[kept], values[~kept], values))
-    if variable.level is None and not variable.is_trend:
-        sentence = "{} averages {} in kept rows and {} in dropped rows".format(variable.name, *_apart(inside, outside))
-    elif variable.role == "time":
-        when = variable.level or "in the later half of the period"
-        sentence = f"{percent(inside)} of kept rows and {percent(outside)} of dropped rows lie {when}"
-    else:
-        shares = f"{percent(inside)} of kept rows and {percent(outside)} of dropped rows"
-        sentence = f"{variable.name} is {variable.level!r} in {shares}"
+    scaled = values / scale
+    kept_mean = scaled[kept].mean() * scale
+    dropped_mean = scaled[~kept].mean() * scale
+    sentence = _describe(variable, kept_mean, dropped_mean)
     return Difference(
         role=variable.role,
         column=variable.column,
         level=variable.level,
-        kept=inside,
-        dropped=outside,
-        overall=overall,
+        kept=kept_mean,
+        dropped=dropped_mean,
+        overall=scaled.mean() * scale,
         effect=effect,
         p_value=p_value,
-        matters=p_value < ALPHA and abs(effect) >= MEANINGFUL,
+        matters=p_value < ALPHA and abs(effect) >= _SLIGHT,
         sentence=f"{sentence[0].upper()}{sentence[1:]}.",
     )
 
 
-def _apart(first: float, second: float) -> list[str]:
-    """Both numbers, with enough digits to show their difference."""
-    digits = next((n for n in range(2, 12) if f"{first:.{n}g}" != f"{second:.{n}g}"), 2) + 1
-    return [f"{float(f'{number:.{digits}g}'):,.12g}" for number in (first, second)]
+def _describe(variable: Variable, kept: float, dropped: float) -> str:
+    if variable.level is None and not variable.is_trend:
+        kept_text, dropped_text = _format_apart(kept, dropped)
+        return f"{variable.name} averages {kept_text} in kept rows and {dropped_text} in dropped rows"
+    shares = f"{percent(kept)} of kept rows and {percent(dropped)} of dropped rows"
+    if variable.role == "time":
+        return f"{shares} lie {variable.level or 'in the later half of the period'}"
+    return f"{variable.name} is {variable.level!r} in {shares}"
 
 
-def _summary(leading: list[Difference], compared: int, features: int) -> str:
-    mattering = [each for each in leading if each.matters]
-    largest = max(leading, key=lambda each: (each.role != "time", abs(each.effect)))
-    if sizes := [abs(each.effect) for each in mattering if each.role != "time"]:
-        degree = "slightly" if max(sizes) < 0.2 else "clearly" if max(sizes) < 0.5 else "strongly"
-        words = [f"Its rows differ {degree} from the source as a whole.", *(each.sentence for each in mattering)]
+def _format_apart(first: float, second: float) -> list[str]:
+    """Write both numbers with one digit more than it takes to tell them apart."""
+    digits = next((n for n in range(2, _MAX_DIGITS) if f"{first:.{n}g}" != f"{second:.{n}g}"), 2) + 1
+    rounded = [float(f"{number:.{digits}g}") for number in (first, second)]
+    return [f"{number:,.{_MAX_DIGITS}g}" for number in rounded]
+
+
+def _summarize(leading: list[Difference], compared: int, features: int) -> str:
+    mattering = [difference for difference in leading if difference.matters]
+    sizes = [abs(difference.effect) for difference in mattering if difference.role != "time"]
+    largest = max(leading, key=lambda difference: (difference.role != "time", abs(difference.effect)))
+    if sizes:
+        sentences = [f"Its rows differ {_degree(max(sizes))} from the source as a whole."]
+        sentences += [difference.sentence for difference in mattering]
     elif mattering:
-        words = ["Its rows are spread unevenly over time, but show no other bias.", mattering[0].sentence]
-    elif abs(largest.effect) >= 2 * MEANINGFUL:
-        words = ["No bias is proven, though few rows or long outages leave room for one.", largest.sentence]
+        sentences = ["Its rows are spread unevenly over time, but show no other bias.", mattering[0].sentence]
+    elif abs(largest.effect) >= _CLEAR:
+        sentences = ["No bias is proven, though few rows or long outages leave room for one.", largest.sentence]
     else:
-        words = ["Its rows are typical of the source, as far as they can be compared."]
+        sentences = ["Its rows are typical of the source, as far as they can be compared."]
     if compared < features:
-        words.append(f"{compared:,} of {features:,} features could be compared.")
-    return " ".join(words)
+        sentences.append(f"{compared:,} of {features:,} features could be compared.")
+    return " ".join(sentences)
+
+
+def _degree(effect: float) -> str:
+    if effect < _CLEAR:
+        return "slightly"
+    return "clearly" if effect < _STRONG else "strongly"

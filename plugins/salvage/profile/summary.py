@@ -1,18 +1,29 @@
 """The missingness profile of a table."""
 
-from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic import Field
 
+from salvage.core import notebook
 from salvage.core.mask import Mask
 from salvage.core.records import Record
+from salvage.profile.alignment import Advice, GapKind, JoinRows
+from salvage.profile.column_gaps import ColumnGaps, longest_outages, outages_by_column
 from salvage.profile.outages import Outage, TimeAxis
-from salvage.profile.patterns import Group, Pattern, commonest_patterns, groups, twins
+from salvage.profile.patterns import Group, Pattern, commonest_patterns, groups
 from salvage.profile.scan import Values
+from salvage.wording import percent, some
 
-LISTED = 20
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LISTED_PATTERNS = 10
+_DRAWN_COLUMNS = 20
+_DRAWN_OUTAGES = 5
 
 
 class ColumnProfile(Record):
@@ -20,12 +31,27 @@ class ColumnProfile(Record):
     type: str
     is_feature: bool
     missing: int
+    held: int = 0
+    """Cells that repeat an earlier reading because of `hold`. They are neither missing nor measured."""
     is_constant: bool
     is_silent: bool
     """Whether it has stopped reporting."""
     low: float | None
     high: float | None
+    gap_kind: GapKind | None = None
+    """None without gaps, and for a column that is no feature."""
+    outage_count: int = 0
+    """Without the regular waits of a slow sensor, and the rows that skip a station."""
     longest_outage: Outage | None
+    """The longest run of missing cells, of any kind."""
+    other_outages: list[Outage] = Field(default_factory=list)
+    """The next longest."""
+
+    @property
+    def outages(self) -> list[Outage]:
+        """The longest outages, longest first."""
+        has_only_waits = self.gap_kind in ("slow", "skipped") and not self.outage_count
+        return [] if self.longest_outage is None or has_only_waits else [self.longest_outage, *self.other_outages]
 
 
 class Block(Record):
@@ -35,13 +61,17 @@ class Block(Record):
 
 
 class Profile(Record):
-    """`columns`, `missing_cells` and `by_column` cover all columns, and the others the features."""
+    """Where a table's gaps are. In a notebook it draws itself.
+
+    `columns`, `missing_cells`, `held_cells` and `by_column` cover all columns, and the other fields the features.
+    """
 
     stored_as = "profile"
 
     rows: int
     columns: int
     missing_cells: int
+    held_cells: int = 0
     first_time: str | None
     last_time: str | None
     by_column: list[ColumnProfile]
@@ -51,9 +81,31 @@ class Profile(Record):
     patterns: list[Pattern]
     groups: list[Group]
     outages: list[Outage]
-    """The longest, without columns that never have a value, or that are sampled at intervals as lab values are."""
+    """The longest, without those of columns that never have a value."""
     row_deletion: Block
     column_deletion: Block
+    joins: list[JoinRows] = Field(default_factory=list)
+    advice: list[Advice] = Field(default_factory=list)
+    """The gaps that come from sources that do not line up, those with the largest gain first."""
+
+    def __repr__(self) -> str:
+        return f"<Profile of {self.rows:,} rows × {self.columns:,} columns: {percent(self.missing_share)} missing>"
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        parts = [notebook.paragraph(repr(self).strip("<>") + f". {self.row_deletion.rows:,} rows are complete.")]
+        most_missing = sorted(self.by_column, key=lambda column: -column.missing)[:_DRAWN_COLUMNS]
+        shares = {column.name: column.missing / self.rows for column in most_missing if column.missing}
+        if shares:
+            parts.append(notebook.share_bars(shares, "The columns with the most missing cells"))
+        outages = [
+            (some(outage.columns, 3) or "no rows", outage.start or f"row {outage.first_row:,}", f"{outage.rows:,}")
+            for outage in self.outages[:_DRAWN_OUTAGES]
+        ]
+        if outages:
+            parts.append(notebook.table(["longest outages", "from", "rows"], outages))
+        return "".join(parts + [notebook.paragraph(str(advice)) for advice in self.advice])
 
     @property
     def missing_share(self) -> float:
@@ -65,67 +117,91 @@ class Profile(Record):
 
     @property
     def dead(self) -> list[str]:
-        """Features without any value."""
+        """The features without any value."""
         return [column.name for column in self.by_column if column.is_feature and column.missing == self.rows]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """Return a row for each column of the table. Its `measured`, `held` and `missing` cells add up to `rows`."""
+        import pandas as pd
+
+        return pd.DataFrame(
+            {
+                "name": column.name,
+                "type": column.type,
+                "is_feature": column.is_feature,
+                "measured": self.rows - column.missing - column.held,
+                "held": column.held,
+                "missing": column.missing,
+                "missing_share": column.missing / self.rows,
+                "gap_kind": column.gap_kind,
+                "outages": column.outage_count,
+                "longest_gap_rows": column.longest_outage.rows if column.longest_outage else 0,
+                "is_silent": column.is_silent,
+                "is_constant": column.is_constant,
+                "low": column.low,
+                "high": column.high,
+            }
+            for column in self.by_column
+        )
 
 
 def summarize(
-    mask: Mask, observed_by_row: NDArray[np.int32], values: Values, schema: pa.Schema, axis: TimeAxis, features: int
+    mask: Mask,
+    schema: pa.Schema,
+    *,
+    features: Mask,
+    identical: list[list[int]],
+    observed_by_row: NDArray[np.int32],
+    column_gaps: list[ColumnGaps],
+    values: Values,
+    axis: TimeAxis,
+    held: Mapping[str, int],
 ) -> Profile:
-    """Profile a table whose mask has its `features` first."""
+    """Profile a table. `mask` and `values` cover all its columns, and the next four arguments its features."""
     missing = dict(zip(mask.names, (mask.rows - mask.observed_by_column()).tolist(), strict=True))
-    of_features = mask.first(features)
-    alike = twins(of_features)
-    longest, outages = _outages(of_features, alike, axis, missing)
-    distinct, patterns = commonest_patterns(of_features, alike, LISTED // 2)
-    clock = axis if axis.order is None else TimeAxis.of(mask.rows, axis.time)  # whatever the group
-    by_row = np.bincount(features - observed_by_row)
-    full_columns, is_feature = sum(not missing[name] for name in of_features.names), set(of_features.names)
+    gaps_of = {name: gaps for gaps in column_gaps for name in gaps.columns}
+    outages_of = outages_by_column(column_gaps, axis)
+    by_time = axis if axis.machine is None else TimeAxis.of(mask.rows, axis.time)
+    feature_names = set(features.names)
+
+    def column_profile(field: pa.Field) -> ColumnProfile:
+        name = field.name
+        gaps = gaps_of.get(name)
+        outages = outages_of.get(name, [])
+        return ColumnProfile(
+            name=name,
+            type=str(field.type),
+            is_feature=name in feature_names,
+            missing=missing[name],
+            held=min(held.get(name, 0), mask.rows - missing[name]),
+            is_constant=len(values.columns[name].examples) == 1,
+            is_silent=by_time.is_silent(mask.column(name)),
+            low=values.columns[name].low,
+            high=values.columns[name].high,
+            gap_kind=gaps.kind if gaps else None,
+            outage_count=gaps.outage_count if gaps else 0,
+            longest_outage=outages[0] if outages else None,
+            other_outages=outages[1:],
+        )
+
+    by_column = [column_profile(field) for field in schema]
+    width = len(features.names)
+    by_row = np.bincount(width - observed_by_row)
+    complete_columns = sum(not missing[name] for name in features.names)
+    distinct_patterns, patterns = commonest_patterns(features, identical, _LISTED_PATTERNS)
     return Profile(
         rows=mask.rows,
         columns=len(schema),
         missing_cells=sum(missing.values()),
-        first_time=clock.time_at(0),
-        last_time=clock.time_at(clock.rows - 1),
-        by_column=[
-            ColumnProfile(
-                name=field.name,
-                type=str(field.type),
-                is_feature=field.name in is_feature,
-                missing=missing[field.name],
-                is_constant=len(values.columns[field.name].examples) == 1,
-                is_silent=clock.is_silent(mask.column(field.name)),
-                low=values.columns[field.name].low,
-                high=values.columns[field.name].high,
-                longest_outage=longest.get(field.name),
-            )
-            for field in schema
-        ],
+        held_cells=sum(column.held for column in by_column),
+        first_time=by_time.time_at(0),
+        last_time=by_time.time_at(by_time.rows - 1),
+        by_column=by_column,
         by_row={int(gaps): int(by_row[gaps]) for gaps in np.flatnonzero(by_row)},
-        distinct_patterns=distinct,
+        distinct_patterns=distinct_patterns,
         patterns=patterns,
-        groups=groups(of_features, alike),
-        outages=outages,
-        row_deletion=Block(rows=by_row[0], columns=features, cells=by_row[0] * features),
-        column_deletion=Block(rows=mask.rows, columns=full_columns, cells=mask.rows * full_columns),
+        groups=groups(features, identical),
+        outages=longest_outages(column_gaps, axis),
+        row_deletion=Block(rows=by_row[0], columns=width, cells=by_row[0] * width),
+        column_deletion=Block(rows=mask.rows, columns=complete_columns, cells=mask.rows * complete_columns),
     )
-
-
-def _outages(
-    mask: Mask, alike: list[list[int]], axis: TimeAxis, missing: dict[str, int]
-) -> tuple[dict[str, Outage], list[Outage]]:
-    """Each column's longest outage, and the longest of all, where one that many columns share is listed once."""
-    longest: dict[str, Outage] = {}
-    shared = defaultdict(list)
-    for positions in alike:
-        names = [mask.names[position] for position in positions]
-        found = axis.longest(names[0], mask.bits[positions[0]], limit=3) if missing[names[0]] else []
-        longest |= {name: found[0].model_copy(update={"columns": [name]}) for name in names if found}
-        is_sampled = len(found) == 3 and found[-1].length >= 0.9 * found[0].length and 2 * missing[names[0]] > mask.rows
-        for outage in [] if is_sampled or missing[names[0]] == mask.rows else found:
-            shared[outage.first_row, outage.rows].append((outage, names))
-    outages = [
-        same[0][0].model_copy(update={"columns": [name for _, names in same for name in names]})
-        for same in shared.values()
-    ]
-    return longest, sorted(outages + axis.silences(LISTED // 4), key=lambda outage: -outage.length)[:LISTED]

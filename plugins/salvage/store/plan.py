@@ -12,6 +12,8 @@ class Repair(Record):
     columns: list[str]
     rows_gained: int
     cells_gained: int
+    is_shared_outage: bool = False
+    """Whether this stands for the rows in which no feature has a value. The gain is then of those rows alone."""
 
 
 class Plan(Record):
@@ -33,6 +35,30 @@ class Plan(Record):
     greedy_order: list[str]
     subsets: list[PlannedSubset]
     repairs: list[Repair]
+
+
+class FrontierColumns(Record):
+    """The columns of every width of the frontier, as the changes from one width to the next.
+
+    Lists hold the changes that lead to k columns at [k - 1], as positions in `Plan.features`. A width without rows
+    changes nothing.
+    """
+
+    stored_as = "frontier_columns"
+
+    added: list[list[int]]
+    removed: list[list[int]]
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()  # indented, a wide table's would be several times as large
+
+    def columns(self, width: int) -> list[int]:
+        """Return the positions of the best columns of this width."""
+        columns: set[int] = set()
+        for added, removed in zip(self.added[:width], self.removed[:width], strict=True):
+            columns.update(added)
+            columns.difference_update(removed)
+        return sorted(columns)
 
 
 class Written(Record):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from salvage.core.mask import Mask
+from salvage.core.mask import Mask, word_count
 from salvage.core.storage import Location
 from salvage.errors import InputError
 
@@ -18,13 +18,14 @@ def save_table(file: Location, table: pa.Table) -> None:
 
 
 def load_table(file: Location) -> pa.Table:
-    if (content := file.read()) is None:
+    content = file.read()
+    if content is None:
         raise InputError(f"{file} does not exist; the stage that writes it has not run, or it was removed")
     return pa.ipc.open_stream(content).read_all()
 
 
 def save_mask(file: Location, mask: Mask) -> None:
-    """Each column is compressed alone, so that a reader pays only for those it needs."""
+    """Compress each column alone, so that a reader pays only for those it needs."""
     codec = pa.Codec("zstd", 1)
     packed = [codec.compress(bits.data, asbytes=True) for bits in mask.bits]
     columns = {"name": pa.array(mask.names, pa.string()), "bits": pa.array(packed, pa.large_binary())}
@@ -32,10 +33,13 @@ def save_mask(file: Location, mask: Mask) -> None:
 
 
 def load_mask(file: Location, names: Sequence[str] | None = None) -> Mask:
-    table, codec = load_table(file), pa.Codec("zstd")
-    packed = dict(zip(table["name"].to_pylist(), table["bits"], strict=True))
-    rows, names = int(table.schema.metadata[b"rows"]), list(packed if names is None else names)
-    bits = np.empty((len(names), -(-rows // 64)), np.uint64)
+    """Load these columns of a mask, or all of them."""
+    table = load_table(file)
+    compressed = dict(zip(table["name"].to_pylist(), table["bits"], strict=True))
+    rows = int(table.schema.metadata[b"rows"])
+    names = list(compressed if names is None else names)
+    codec = pa.Codec("zstd")
+    bits = np.empty((len(names), word_count(rows)), np.uint64)
     for name, column in zip(names, bits, strict=True):
-        column[:] = np.frombuffer(codec.decompress(packed[name].as_buffer(), column.nbytes), np.uint64)
+        column[:] = np.frombuffer(codec.decompress(compressed[name].as_buffer(), column.nbytes), np.uint64)
     return Mask(names, rows, bits)
