@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -28,7 +28,7 @@ from salvage.wording import percent, some
 _NAMED_COLUMNS = 3
 _LISTED_STATIONS = 3
 _ID_CANDIDATES = 5  # each is read in full
-_MIN_SLOW_SHARE = 0.5  # of the features with gaps or numbers: then no sensor sets the clock, and a grid must
+_MIN_SLOW_SHARE = 0.5  # of the number columns: with fewer slow ones, holding them is enough
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,12 @@ class Advisor:
 
     def advice(self, *, can_grid: bool) -> list[Advice]:
         """Return the advice that the table alone gives."""
-        slow = [gaps for gaps in self.column_gaps if gaps.rhythm and gaps.columns[0] not in self.excluded]
+        features = set(self._features)
+        slow = [
+            replace(gaps, columns=[name for name in gaps.columns if name in features])
+            for gaps in self.column_gaps
+            if gaps.rhythm and not features.isdisjoint(gaps.columns)
+        ]
         found = list(self._skipped_stations())
         if slow and self.axis.seconds is not None:
             grid = self._grid(slow) if can_grid else None
@@ -101,7 +106,7 @@ class Advisor:
             columns = [name for gaps in members for name in gaps.columns]
             held = np.stack([bits for gaps in members for bits in [self._held(gaps, hold)] * len(gaps.columns)])
             # The first sub-set keeps its other columns, and takes as many of the held ones as pays.
-            others = [name for name in chosen if name not in {*columns, self._undeclared_time}]
+            others = set(chosen) - {*columns, self._undeclared_time}
             _, cells = _largest_subset(held, self.mask.complete([*others, *self._target]), len(others))
             rule = f"hold: {duration_text(hold)}"
             yield Advice(
@@ -116,16 +121,16 @@ class Advisor:
         """Advise a grid where most sensors are slower than the rows, because each has rows of its own."""
         columns = [name for gaps in slow for name in gaps.columns]
         features = set(self._features)
-        sensors = {c.name for c in self.profile.by_column if c.name in features and (c.missing or c.low is not None)}
-        has_own_clock = any(c.name in sensors and not c.missing for c in self.profile.by_column)
-        if self.roles.id or has_own_clock or len(columns) <= _MIN_SLOW_SHARE * len(sensors):
+        sensors = [column for column in self.profile.by_column if column.name in features and column.low is not None]
+        one_sets_the_clock = any(not sensor.missing for sensor in sensors)
+        if self.roles.id or one_sets_the_clock or len(columns) <= _MIN_SLOW_SHARE * len(sensors):
             return None
         step = _period_of(slow)
         holds = {name: _hold_of(gaps) for gaps in slow if _period_of([gaps]) > step for name in gaps.columns}
         mask = self._searched_mask(self._undeclared_time)
         for gaps in slow:
             if gaps.columns[0] in holds:
-                mask.bits[mask.positions(set(gaps.columns) & features)] = self._held(gaps, holds[gaps.columns[0]])
+                mask.bits[mask.positions(gaps.columns)] = self._held(gaps, holds[gaps.columns[0]])
         gridded = alignment.combine_rows(mask, alignment.grid_steps(self.axis, step, mask.rows))
         gain = self._gain_of(gridded, self._undeclared_time)
         if not gain:
@@ -173,8 +178,8 @@ class Advisor:
         """The column of timestamps that the rows are sorted by, where no `time` is declared."""
         if self.roles.time:
             return None
-        timestamps = (c.name for c in self.profile.by_column if c.type.startswith("timestamp") and not c.missing)
-        return next(timestamps, None)
+        complete = (column for column in self.profile.by_column if not column.missing)
+        return next((column.name for column in complete if column.type.startswith("timestamp")), None)
 
     @property
     def _time_line(self) -> list[str]:

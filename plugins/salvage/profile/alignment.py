@@ -87,11 +87,9 @@ def find_rhythm(runs: Runs, axis: TimeAxis) -> Rhythm | None:
     if len(runs.starts) < _MIN_PERIODS + 1:
         return None
     # Between two runs of gaps lies a run of readings. Those at one time count as a single reading.
-    first = runs.stops[:-1]
-    last = runs.starts[1:] - 1
-    is_reading = first <= last  # not where a run is cut between two machines
-    first = first[is_reading]
-    last = last[is_reading]
+    is_reading = runs.stops[:-1] < runs.starts[1:]  # not where a run is cut between two machines
+    first = runs.stops[:-1][is_reading]
+    last = runs.starts[1:][is_reading] - 1
     times: Array = first if axis.seconds is None else axis.seconds[first]
     last_times = last if axis.seconds is None else axis.seconds[last]
     if np.count_nonzero(times == last_times) < _MIN_SINGLE_SHARE * len(times):
