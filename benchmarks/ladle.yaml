@@ -12,6 +12,6 @@ join:
     range: [0, null]
     duration: [Arc heating start, Arc heating end]
     aggregate: [sum, mean, count]
-  - {name: bulk, source: bulk.csv, empty: 0}
-  - {name: wire, source: wire.csv, empty: 0}
+  - {name: bulk, source: bulk.csv, empty: 0, unmatched: 0}
+  - {name: wire, source: wire.csv, empty: 0, unmatched: 0}
   - {name: gas, source: gas.csv}

@@ -29,7 +29,7 @@ def test_the_ladle_recipe_gives_a_row_a_heat_that_never_sees_its_last_sample(sha
     arc = pd.read_csv("arc.csv", parse_dates=[1, 2], index_col="key")
     seconds = (arc.iloc[:, 1] - arc.iloc[:, 0]).dt.total_seconds().groupby("key").sum()
     np.testing.assert_allclose(heats["arc.duration.sum"], seconds.reindex(heats.index))
-    bulk = pd.read_csv("bulk.csv", index_col="key").fillna(0).reindex(heats.index)
+    bulk = pd.read_csv("bulk.csv", index_col="key").reindex(heats.index).fillna(0)
     np.testing.assert_allclose(heats.filter(like="bulk."), bulk)
 
 

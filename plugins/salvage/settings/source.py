@@ -156,6 +156,8 @@ class Join(CleanedFeed):
     """How to combine the rows of one id, or those within the tolerance: for all columns, or by column."""
     duration: tuple[str, str] | None = None
     """A start and an end column. They are replaced by the column `duration`, in seconds."""
+    unmatched: float | None = None
+    """What its number columns hold in a row without a match, such as 0 where no row means that nothing was added."""
 
     @property
     def aggregates_by_column(self) -> dict[str, list[Aggregate]]:

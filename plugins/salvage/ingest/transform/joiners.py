@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from salvage.core.tables import observed_flags
+from salvage.core.tables import is_number, observed_flags
 from salvage.errors import InputError, require_columns
 from salvage.ingest.cache.parts import Part
 from salvage.ingest.results import Findings, JoinMatch
@@ -73,7 +73,7 @@ class FeedJoin:
         index = index.with_columns(pl.col("time") - ticks(labels.lag))
         matcher = ById(index) if self.by_id else ByTime(index, ticks(labels.tolerance), nearest=True)
         outputs = [Output.of(str(source.target), table.schema.field(target), None)]
-        empty = _empty(source, outputs)
+        empty = _unmatched(source, outputs, None)
         return Joiner(self.left, self.right, matcher, outputs, empty, is_label=True, later_only=labels.later_only)
 
     def _join(self, index: pl.DataFrame, source: Source, feed: Join) -> Joiner:
@@ -100,7 +100,8 @@ class FeedJoin:
             self._refuse_look_ahead(index, len(self.known))
         index = index.sort("time", maintain_order=True)
         matcher = ById(index) if self.by_id else ByTime(index, ticks(feed.tolerance), nearest=False)
-        return Joiner(self.left, self.right, matcher, list(outputs.values()), _empty(source, list(outputs.values())))
+        made = list(outputs.values())
+        return Joiner(self.left, self.right, matcher, made, _unmatched(source, made, feed.unmatched))
 
     def _refuse_look_ahead(self, index: pl.DataFrame, ids: int) -> None:
         """A row that stands for a whole part may take all that is measured on it, but a moment of a batch may not."""
@@ -147,9 +148,11 @@ class FeedJoin:
         return [", ".join(f"{name} {cell}" for name, cell in row.items()) for row in rows]
 
 
-def _empty(source: Source, outputs: Sequence[Output]) -> dict[str, float | str]:
+def _unmatched(source: Source, outputs: Sequence[Output], number: float | None) -> dict[str, float | str]:
+    """Return what each output holds in a row without a match: the column's own `empty`, or else `number`."""
+    found = {output.name: number for output in outputs if is_number(output.type) and number is not None}
     rules = {output.name: source.columns[output.name] for output in outputs if output.name in source.columns}
-    return {name: own.empty for name, own in rules.items() if own.empty is not None}
+    return found | {name: own.empty for name, own in rules.items() if own.empty is not None}
 
 
 def _with_duration(table: CachedTable, start: str, end: str) -> CachedTable:
