@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import salvage
 from salvage.core import parts
 from salvage.errors import InputError
 from salvage.ingest import ingest
@@ -276,3 +277,19 @@ def test_a_joined_source_names_its_machines_as_the_rows_do(plant, in_folders):
     join = [{"name": "gc", "source": plant.drop / "gc", "tolerance": "1h"}]
     table = plant.ingest(source=plant.drop / "rows.csv", time="time", group="line", join=join)
     assert table["gc.x"] == ([10, 2, None] if in_folders else [10, None, 1.5])
+
+
+def test_a_row_is_scored_again_when_its_match_arrives(plant):
+    temps = np.random.default_rng(0).normal(180, 5, 101).round(1)
+    plant.export("press.csv", part=range(101), force=np.arange(101) % 7, y=[*temps[:100] / 2, None])
+    plant.export("oven/1.csv", part=range(100), temp=temps[:100])
+    join = [{"name": "oven", "source": plant.drop / "oven"}]
+    settings = {"id": "part", "target": "y", "join": join, "training": {"estimator": "Ridge"}}
+    dataset = salvage.Dataset(source=plant.drop / "press.csv", output=plant.out, **settings)
+    salvage.prepare(dataset)
+    salvage.train(dataset, force=True)
+    assert salvage.score(dataset).rows == 101
+    plant.export("oven/2.csv", part=[100], temp=[186])
+    assert salvage.score(dataset).rows == 1
+    last = salvage.load_scores(plant.out).set_index("part").loc["100"]
+    assert (last.prediction, last.confidence) == (pytest.approx(93, abs=0.5), 100)

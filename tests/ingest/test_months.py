@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import salvage
 from salvage.errors import InputError
 from tests.ingest.plant import Plant
 
@@ -201,3 +203,32 @@ def test_every_reading_and_label_stands_once_on_its_own_row(plant, long, in_fold
     for name in old:
         feed.delete(name)
     assert feed.ingested() == expected
+
+
+@pytest.mark.parametrize(("long", "in_folders"), [(False, True), (True, False)])
+def test_every_row_has_one_standing_score_which_follows_its_readings(plant, long, in_folders):
+    feed = Feed(plant, random.Random(f"scores {long}"), long, in_folders, "replace")
+    for action in [feed.next_export] * 3 + [feed.label] * 3:
+        action()
+
+    def dataset():
+        training = {"estimator": "Ridge"}
+        ignore = ["machine"] if in_folders else []
+        return salvage.Dataset(**feed.settings, name="feed", output=plant.out, ignore=ignore, training=training)
+
+    salvage.prepare(dataset())
+    salvage.train(dataset(), force=True)
+    model = salvage.load_model(plant.out)
+    ever = set()
+    while min(feed.reached.values()) < len(TIMES):
+        for _ in range(7):
+            feed.act()
+        salvage.score(dataset())
+        expected = feed.settled()
+        ever |= set(expected)
+        scores = salvage.load_scores(plant.out).set_index(["machine", "time"])
+        assert sorted(scores.index) == sorted(ever)
+        complete = {key: row for key, row in expected.items() if set(SENSORS) <= set(row)}
+        predicted = model.score(pd.DataFrame(complete.values())[SENSORS])["prediction"]
+        assert list(scores.prediction[list(complete)]) == pytest.approx(list(predicted))
+    assert salvage.score(dataset()).rows == 0

@@ -111,18 +111,12 @@ def _instants(column: Column) -> Column:
     return column.cast(pa.timestamp("us", zone), safe=False)
 
 
-def identity_columns(dataset: Roles) -> list[str]:
-    return RowKey.of(dataset).columns
-
-
-def row_keys(table: IngestedTable, key: RowKey | Roles, target: str | None = None) -> Keys:
+def row_keys(table: IngestedTable, key: RowKey, target: str | None = None) -> Keys:
     """Return a distinct number for each row, which stays the same as the table grows.
 
     A row with neither time nor id is known by its values, but for `target`, which may come later than its row.
     Rows with equal keys are told apart by their order.
     """
-    if isinstance(key, Roles):
-        return row_keys(table, RowKey.of(key), key.target)
     keys = np.zeros(table.rows, np.uint64)
     unnamed = np.ones(table.rows, bool)
     for offset, batch in table.batches(key.columns) if key.time or key.id else ():
