@@ -63,6 +63,15 @@ def test_each_row_is_there_once_and_a_rescored_row_is_replaced(trained, database
     assert database.rows().set_index("part")["_batch"]["P1006"] == 3
 
 
+def test_a_change_of_roles_leaves_no_row_under_its_old_key(trained, database):
+    trained.score(new_rows(20))
+    database.export(trained)
+    trained.score(new_rows(25, corrected=3), id=None)
+    database.export(trained)
+    assert sorted(database.rows()["_key"]) == sorted(salvage.load_scores(trained.root)["_key"])
+    assert len(database.rows()) == 25
+
+
 def test_a_kill_leaves_the_table_as_it_was(trained, database):
     def export_until_second_insert():
         inserts = []
@@ -118,14 +127,17 @@ def test_a_missing_column_is_added_and_a_table_of_other_rows_is_left_alone(train
 
 
 def test_scores_are_published_while_the_database_is_away_and_sent_by_the_next_run(trained):
-    database = Database(url := f"sqlite:///{trained.folder}/later/scores.db")
+    url = f"sqlite:///{trained.folder}/later/scores.db"
+    database = Database(url)
     dataset = trained.dataset(export={"scores": {"url": url, "table": database.table}})
     new_rows(30).to_pandas().to_parquet(dataset.source)
     with pytest.raises(OSError, match="is not up to date"):
         salvage.score(dataset)
+    assert "failed_export" in [problem.kind for problem in salvage.status(dataset)]
     (trained.folder / "later").mkdir()
     assert salvage.score(dataset).rows == 0
     database.check(trained)
+    assert "failed_export" not in [problem.kind for problem in salvage.status(dataset)]
 
 
 def test_an_address_with_a_password_is_refused_and_not_quoted():

@@ -12,6 +12,7 @@ from airflow.sdk import BaseOperator, Context
 
 from salvage.airflow.catalog import complete, dataset_files, listed_dataset
 from salvage.airflow.form import apply_form
+from salvage.airflow.ids import safe_id
 from salvage.airflow.links import ReportLink
 from salvage.dataset import Dataset
 from salvage.errors import ConnectionNotFoundError, SalvageError
@@ -74,6 +75,25 @@ def allow_estimator_of(task: BaseOperator, dataset: DatasetLike | None, context:
 def _load(task: BaseOperator, dataset: DatasetLike, context: Context) -> Dataset:
     is_yaml = isinstance(dataset, str) and dataset.endswith((".yaml", ".yml"))
     return Dataset.of(task.render_template(dataset, context) if is_yaml else dataset)
+
+
+def send_gauges(attempt: "Attempt", figures: Mapping[str, Any]) -> None:
+    """Send the figures that are numbers to Airflow's metrics, which refuse a name that is not ASCII."""
+    for name, value in figures.items():
+        if isinstance(value, int | float):
+            Stats.gauge(f"salvage.{safe_id(attempt.dataset.name)}.{name}", float(value))
+
+
+def live_figures(attempt: "Attempt") -> dict[str, Any]:
+    """Return how well the model in service has matched the labels that came lately."""
+    from salvage.store import registry
+    from salvage.store.scoring_records import LiveAccuracy
+
+    card = registry.current(attempt.root)
+    accuracy = LiveAccuracy.of(attempt.root).of_model(card.id) if card else None
+    if accuracy is None:
+        return {}
+    return {"live_score": accuracy.recent.score.value, "live_recall": accuracy.recent.recall.value}
 
 
 def take_arguments(kwargs: dict[str, Any], *keys: str) -> dict[str, Any]:
@@ -141,9 +161,7 @@ class SalvageOperator(BaseOperator):
     def conclude(self, attempt: "Attempt", lines: Iterable[str], **figures: Any) -> dict[str, Any]:
         """Log a summary, send its numbers to Airflow's metrics, and return what goes to the next task."""
         self.log.info("%s", "\n".join(lines))
-        for name, value in figures.items():
-            if isinstance(value, int | float):
-                Stats.gauge(f"salvage.{attempt.dataset.name}.{name}", float(value))
+        send_gauges(attempt, figures)
         return handle_of(attempt) | figures
 
 

@@ -22,7 +22,8 @@ class ExportOperator(SalvageOperator):
         self.started_by = started_by
 
     def work(self, context: Context) -> None:
-        from salvage.integrations.export import export, newest_settings
+        from salvage.integrations.export import export
+        from salvage.pipeline.health import last_settings
 
         handle = context["ti"].xcom_pull(task_ids=self.started_by, key=HANDLE)
         if not handle:
@@ -30,6 +31,6 @@ class ExportOperator(SalvageOperator):
             return
         attempt = open_attempt(handle)
         self._attempt = attempt
-        dataset = attempt.dataset if attempt.kind == "score" else newest_settings(attempt.root)
+        dataset = attempt.dataset if attempt.kind == "score" else last_settings(attempt.root)
         lines = export(dataset, attempt.root, connections())
         self.log.info("%s", "\n".join(lines) or "The Dataset names nothing to export to")

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from airflow.sdk import Asset, AssetAlias, Context
 
-from salvage.airflow.base import AttemptOperator, DatasetOperator, connections, handle_of
+from salvage.airflow.base import AttemptOperator, DatasetOperator, connections, handle_of, live_figures
 from salvage.settings.search import SearchSettings
 
 PUBLISHED = AssetAlias("salvage")
@@ -122,6 +122,7 @@ class PublishOperator(AttemptOperator):
             "salvaged_cells": manifest.subsets[0].cells,
             "mean_confidence": manifest.subsets[0].mean_confidence,
             "warnings": len(manifest.warnings),
+            **live_figures(attempt),
         }
         if manifest.attempt == attempt.id:
             context["outlet_events"][PUBLISHED].add(subsets_asset(manifest.dataset), extra=handle_of(attempt) | figures)

@@ -13,7 +13,9 @@ from salvage.airflow.base import (
     ModelOperator,
     connections,
     handle_of,
+    live_figures,
     output_of,
+    send_gauges,
     take_arguments,
 )
 from salvage.airflow.catalog import included_dag
@@ -38,6 +40,7 @@ class FindNewRowsOperator(DatasetOperator):
         attempt = self.start_attempt(context, "score", self.resolve(context))
         plan = score.plan(attempt, connections(), self.wants_settled_only(context))
         if isinstance(plan, Skipped):
+            send_gauges(attempt, live_figures(attempt))  # a label alone changes them, and scores no row
             raise AirflowSkipException(plan.reason)
         return self.conclude(attempt, [f"{plan.rows:,} new rows for the model {plan.model}"], new_rows=plan.rows)
 
@@ -101,6 +104,10 @@ class PublishScoresOperator(ModelOperator):
             "scored_rows": batch.rows,
             "review_rows": batch.review_rows,
             "score_confidence": batch.mean_confidence,
+            "alarm_rows": batch.alarm_rows,
+            "rescored_rows": batch.rescored_rows,
+            "sensor_faults": len(batch.faults),
+            **live_figures(attempt),
         }
         context["outlet_events"][PUBLISHED].add(scores_asset(attempt.dataset.name), extra=handle_of(attempt) | figures)
         return self.conclude(attempt, score.summary(attempt), **figures)

@@ -20,6 +20,7 @@ from salvage.core.storage import Location
 from salvage.dataset import Dataset
 from salvage.errors import InputError
 from salvage.integrations import export as exporting
+from salvage.pipeline import health
 from salvage.settings.estimators import allow_estimator
 from salvage.store import registry
 from salvage.store.attempt import Attempt, Skipped
@@ -153,7 +154,7 @@ def rollback(dataset: DatasetLike, *, to: str | None = None) -> str:
         >>> salvage.rollback("salvaged") == first
         True
     """
-    from salvage.pipeline import describe_training, health
+    from salvage.pipeline import describe_training
 
     resolved, root = resolve_output(dataset)
     promotion = registry.rollback(root, to)
@@ -177,15 +178,22 @@ def export(dataset: DatasetLike) -> list[str]:
         ['Wrote ... scores to the table plant_scores']
     """
     resolved, root = resolve_output(dataset)
-    lines = exporting.export(resolved or exporting.newest_settings(root), root, AnyConnections(), recheck=True)
+    lines = _export(resolved, root, recheck=True)
     if not lines:
         raise InputError("there is nothing to export to; set export.scores or export.mlflow in the Dataset")
     return lines
 
 
-def _export(dataset: Dataset | None, root: Location) -> None:
-    for line in exporting.export(dataset or exporting.newest_settings(root), root, AnyConnections()):
-        current_display.get().show([line])
+def _export(dataset: Dataset | None, root: Location, recheck: bool = False) -> list[str]:
+    dataset = dataset or health.last_settings(root)
+    if not (dataset.export.scores or dataset.export.mlflow):
+        return []
+    try:
+        lines = exporting.export(dataset, root, AnyConnections(), recheck=recheck)
+    finally:
+        health.refresh(root)
+    current_display.get().show(lines)
+    return lines
 
 
 @contextmanager
@@ -249,7 +257,7 @@ def _read_as_in_training(given: Dataset, root: Location) -> Dataset:
     """A bare file has no settings of its own, so it gets those of the model in service."""
     trained = Dataset.parse(registry.require_current(root).settings)
     changes: dict[str, Any] = {"query": None, "conn_id": None, "output_conn_id": None, "labels": None, "window": None}
-    changes["export"] = exporting.newest_settings(root).export
+    changes["export"] = health.last_settings(root).export
     changes |= given.model_dump(exclude_defaults=True, exclude={"name"})
     changes["missing"] = trained.missing + given.missing
     changes["scoring"] = trained.scoring.updated(**given.scoring.model_dump(exclude_defaults=True) | {"source": None})

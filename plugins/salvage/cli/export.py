@@ -4,7 +4,7 @@ import json
 
 import typer
 
-from salvage.cli.console import show
+from salvage.cli.console import on_terminal
 from salvage.cli.models import Out
 
 app = typer.Typer()
@@ -15,7 +15,8 @@ def export(out: Out) -> None:
     """Bring the Dataset's database table and MLflow server up to date, such as after one was down."""
     from salvage.api import jobs
 
-    show(jobs.export(out))
+    with on_terminal():
+        jobs.export(out)
 
 
 @app.command()

@@ -1,25 +1,19 @@
 """Bringing the tools that a Dataset's `export` names up to date with its output folder."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
-from salvage.core.records import Record
 from salvage.core.storage import Connections, Location, digest
 from salvage.dataset import Dataset
 from salvage.errors import InputError, SalvageError
 from salvage.settings.export import Mlflow, ScoresTable
 from salvage.store import registry
-from salvage.store.attempt import Attempt, Request
-from salvage.store.manifest import Manifest
+from salvage.store.attempt import Attempt
+from salvage.store.export_records import FailedExport, SentToMlflow
 from salvage.store.training_records import Decision
-
-
-class SentToMlflow(Record):
-    """What MLflow has received, so that an export with nothing to send need not load its client."""
-
-    trainings: list[str] = []  # noqa: RUF012
-    promotions: int = 0
 
 
 def export(dataset: Dataset, root: Location, connections: Connections, *, recheck: bool = False) -> list[str]:
@@ -28,32 +22,32 @@ def export(dataset: Dataset, root: Location, connections: Connections, *, rechec
     With `recheck`, MLflow is asked what it has, so that a new or restored server is filled again.
     """
     settings = dataset.export
-    lines = []
-    faults: dict[str, Exception] = {}
+    tools: dict[str, tuple[str, Callable[[], str]]] = {}
     if settings.scores:
-        try:
-            lines.append(_export_scores(settings.scores, root, connections))
-        except (SalvageError, OSError) as error:
-            faults[f"the table {settings.scores.table}"] = error
+        tools["scores"] = (
+            f"The table {settings.scores.table}",
+            partial(_export_scores, settings.scores, root, connections),
+        )
     if settings.mlflow:
+        tools["mlflow"] = "MLflow", partial(_export_trainings, settings.mlflow, dataset.name, root, recheck)
+    lines = []
+    errors: dict[str, Exception] = {}
+    for setting, (title, send) in tools.items():
+        record = FailedExport.location(root, setting)
         try:
-            lines.append(_export_trainings(settings.mlflow, dataset.name, root, recheck))
+            lines.append(send())
+            record.remove()
         except (SalvageError, OSError) as error:
-            faults["MLflow"] = error
-    if faults:
-        causes = "; ".join(f"{tool} is not up to date: {error}" for tool, error in faults.items())
+            errors[title] = error
+            # Other libraries' messages can quote credentials, so they are not stored.
+            cause = error if isinstance(error, SalvageError) else "it could not be reached or written; see the log"
+            FailedExport(cause=f"{title} is not up to date: {cause}", at=datetime.now(UTC)).save(record)
+    if errors:
+        causes = ". ".join(f"{title} is not up to date: {error}" for title, error in errors.items())
         message = f"{causes}. The results are safe in {root}, and the next run or `salvage export` sends them"
-        is_lasting = all(type(error) is InputError for error in faults.values())
+        is_lasting = all(type(error) is InputError for error in errors.values())
         raise InputError(message) if is_lasting else OSError(message)
     return lines
-
-
-def newest_settings(root: Location) -> Dataset:
-    """Return the Dataset as it was last prepared. A manifest's `export` may be older, since it starts no new run."""
-    for attempt in Attempt.newest_first(root, "prepare"):
-        if attempt.find(Request):
-            return attempt.dataset
-    return Dataset.parse(Manifest.of_run(root).settings)
 
 
 @contextmanager

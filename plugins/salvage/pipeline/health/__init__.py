@@ -13,7 +13,7 @@ from salvage.core.storage import Connections, Location
 from salvage.dataset import Dataset
 from salvage.errors import InputError, SalvageError
 from salvage.ingest import look
-from salvage.pipeline.health import feed, runs, scoring, sensors, source, training
+from salvage.pipeline.health import exports, feed, runs, scoring, sensors, source, training
 from salvage.pipeline.health.model import served_model
 from salvage.pipeline.health.records import MAX_ATTEMPTS, Records
 from salvage.pipeline.health.run_state import PUBLISHED, state_of
@@ -60,7 +60,7 @@ def assess(
 
     # Of two problems with one key, the later stands.
     found = [*(feed_problems or []), *runs.problems(records, status.runs), *_unless_damaged(describe_model, records)]
-    for find in source.problems, sensors.problems, training.problems, scoring.problems:
+    for find in source.problems, sensors.problems, training.problems, scoring.problems, exports.problems:
         found += _unless_damaged(find, records)
     stopped = {run.attempt for run in status.runs if run.state.phase == "stopped"}
     found = [problem for problem in found if not (problem.kind == "approval" and problem.attempt in stopped)]
