@@ -293,3 +293,25 @@ def test_a_row_is_scored_again_when_its_match_arrives(plant):
     assert salvage.score(dataset).rows == 1
     last = salvage.load_scores(plant.out).set_index("part").loc["100"]
     assert (last.prediction, last.confidence) == (pytest.approx(93, abs=0.5), 100)
+
+
+def test_each_tag_of_a_long_joined_source_gives_its_own_latest_reading(plant):
+    plant.export("rows.csv", time=hours(1, 2, 5), a=[1, 2, 3])
+    plant.export("gc.csv", time=hours(0, 1, 2), tag=list("xyx"), value=[1, 2, 3])
+    join = {"name": "gc", "source": plant.drop / "gc.csv", "tolerance": "3h", "long": {"tag": "tag", "value": "value"}}
+    table = plant.ingest(source=plant.drop / "rows.csv", time="time", join=[join])
+    assert (table["gc.x"], table["gc.y"]) == ([1, 3, 3], [2, 2, None])
+
+
+def test_no_row_gets_the_reading_of_whichever_machine_comes_last(plant):
+    plant.export("rows.csv", time=hours(2), line=["A"], a=[1])
+    plant.export("one/gc.csv", time=hours(0, 0), Unit=["A", "B"], x=[1, 2])
+    for hour, unit in enumerate("AB"):
+        plant.export(f"folders/Unit={unit}/gc.csv", time=hours(hour), x=[hour + 1])
+    settings = {"source": plant.drop / "rows.csv", "time": "time", "group": "line"}
+    for folder in ("one", "folders"):
+        join = {"name": "gc", "source": plant.drop / folder, "tolerance": "3h"}
+        with pytest.raises(InputError, match=r"several (rows|machines) .*`group`"):
+            plant.ingest(**settings, join=[join])
+        assert plant.ingest(**settings, join=[join | {"group": "Unit"}])["gc.x"] == [1]
+        assert plant.ingest(**settings, join=[join | {"filter": {"Unit": {"one_of": "A"}}}])["gc.x"] == [1]

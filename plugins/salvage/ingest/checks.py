@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from statistics import mode
 from typing import Any
 
@@ -20,7 +21,7 @@ MOST_GRADES = 10
 
 def usable(source: Source, files: list[Parsed], findings: Findings) -> list[Parsed]:
     """Set aside the files that cannot join the others, lest one stray file block or spoil all that follow."""
-    for find_misfits in (_unrelated, _other_clocks):
+    for find_misfits in (partial(_unrelated, aliases=source.aliases), _other_clocks):
         misfits = find_misfits(files) if files else {}
         findings.skipped += [SkippedFile(name=name, reason=f"{name}: {fault}") for name, fault in misfits.items()]
         files = [file for file in files if file.name not in misfits]
@@ -34,10 +35,11 @@ def usable(source: Source, files: list[Parsed], findings: Findings) -> list[Pars
     raise InputError(f"there is no file at {source.title}; check the path")
 
 
-def _unrelated(files: list[Parsed]) -> dict[str, str]:
+def _unrelated(files: list[Parsed], aliases: dict[str, str]) -> dict[str, str]:
     layouts = Counter(file.part.arrow_schema for file in files)
     usual = max(files, key=lambda f: (layouts[f.part.arrow_schema], f.part.file.rows * len(types_of(f.part))))
-    names = types_of(usual.part).keys()
+    names = {aliases.get(name, name) for name in types_of(usual.part)}
+    names |= {alias for alias, name in aliases.items() if name in names}
     return {
         file.name: f"it is another kind of table than {usual.name}; move it away, or narrow the source with a glob"
         for file in files

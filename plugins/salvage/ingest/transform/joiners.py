@@ -81,27 +81,42 @@ class FeedJoin:
         by_column = feed.aggregates_by_column
         require_columns(by_column, table.schema.names, f"join {feed.name}: aggregate")
         left_out = {*self.right.on, *table.key.columns, *feed.ignore}
+        general = feed.aggregate if isinstance(feed.aggregate, list) else []
         outputs: dict[str, Output] = {}
         for field in table.schema:
-            general = feed.aggregate if isinstance(feed.aggregate, list) else [] if by_column else [None]
+            name = f"{feed.name}.{field.name}"
+            if not feed.is_aggregated and field.name not in left_out:
+                # The tags of a long source are read at different times, so each has its own latest reading.
+                outputs[name] = Output.of(name, field, "last" if feed.long and not self.by_id else None)
             for how in by_column.get(field.name, [] if field.name in left_out else general):
-                output = Output.of("", field, how)
-                name = ".".join(filter(None, [feed.name, field.name, output.how]))
-                outputs[name] = replace(output, name=name)
-        if not outputs:
+                output = Output.of(name, field, how)
+                outputs[f"{name}.{output.how}"] = replace(output, name=f"{name}.{output.how}")
+        made = list(outputs.values())
+        if not made:
             raise InputError(f"join {feed.name}: {feed.title} has no column but its key")
-        if self.by_id and not feed.is_aggregated:
-            for example in self._describe(index.filter(pl.col("series").is_duplicated()).head(1)):
-                raise InputError(
-                    f"join {feed.name}: {feed.title} has several rows for {example}; say how to combine them, "
-                    "as in `aggregate: [mean, count]` or `aggregate: last`"
-                )
-        if self.known is not None and feed.is_aggregated:
+        if not feed.is_aggregated:
+            self._refuse_several_matches(index)
+        elif self.known is not None:
             self._refuse_look_ahead(index, len(self.known))
         index = index.sort("time", maintain_order=True)
         matcher = ById(index) if self.by_id else ByTime(index, ticks(feed.tolerance), nearest=False)
-        made = list(outputs.values())
         return Joiner(self.left, self.right, matcher, made, _unmatched(source, made, feed.unmatched))
+
+    def _refuse_several_matches(self, index: pl.DataFrame) -> None:
+        """By time, the last of a few rows with one time is the latest. Where most repeat, they are machines."""
+        table = self.right.table
+        repeated = index.filter(index.select(["series"] if self.by_id else ["series", "time"]).is_duplicated())
+        if len(repeated) > (0 if self.by_id else len(index) / 2):
+            raise InputError(
+                f"join {self.name}: {self.feed.title} has several rows for {self._describe(repeated.head(1))[0]}; say "
+                "how to combine them, as in `aggregate: [mean, count]`, or name their machine's column with `group`"
+            )
+        for name in set(table.key.machine).difference(self.right.on, table.calendar) if not self.by_id else ():
+            if len(table.open(names=[name]).read()[0].unique()) > 1:
+                raise InputError(
+                    f"join {self.name}: {self.feed.title} has several machines in {name!r}, and the rows have none; "
+                    "set `group` on both sources, or choose one machine with the join's `filter`"
+                )
 
     def _refuse_look_ahead(self, index: pl.DataFrame, ids: int) -> None:
         """A row that stands for a whole part may take all that is measured on it, but a moment of a batch may not."""

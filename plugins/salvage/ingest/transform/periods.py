@@ -25,6 +25,8 @@ CHUNK_ROWS = 1 << 14
 STRAY_SHARE = 0.1
 """If more rows than this stand alone in time, that is how the source is, and they are no strays."""
 MOST_STRAYS = 20
+_FIRST_MOMENT = ticks(datetime(1, 1, 1, tzinfo=UTC) - EPOCH)
+_LAST_MOMENT = ticks(datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC) - EPOCH)
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ def describe_strays(strays: Runs, files: Sequence[Parsed], kind: pa.DataType) ->
 
 
 def as_datetime(moment: float, kind: pa.DataType) -> datetime | None:
-    if not pa.types.is_timestamp(kind) or not -6.2e16 < moment < 2.534e17:  # the years that Python has
+    if not pa.types.is_timestamp(kind) or not _FIRST_MOMENT <= moment <= _LAST_MOMENT:
         return None
     found = EPOCH + timedelta(microseconds=moment)
     return found if kind.tz else found.replace(tzinfo=None)

@@ -131,7 +131,7 @@ def _stretches(
         steps = np.diff(periods.clip(low, high)).sum() / grid if grid else 0
         if high <= start or low >= stop or not (len(inside.rows) or steps):
             continue
-        share = (np.minimum(inside.end + 1, high) - np.maximum(inside.start, low)) / (inside.end + 1 - inside.start)
+        share = (inside.end.clip(low, high) - inside.start.clip(low, high) + 1) / (inside.end - inside.start + 1)
         if high - low > step and (inside.rows @ share > size or steps > STRETCH_ROWS):
             waiting += [((low + high) / 2, high), (low, (low + high) / 2)]
         else:
