@@ -31,6 +31,7 @@ MASKS = [
     ("routes", 2000, 5000, 5),
     ("scattered", 500, 5000, 6),
     ("scattered", 100, 10, 7),
+    ("scattered", 200, 20_000, 8),
 ]
 COLD = """
 import time, pyarrow.parquet as pq, salvage
@@ -47,7 +48,8 @@ def simulated_mask(kind, rows, columns, seed):
 
 
 def simulated_array(kind, rows, columns, seed):
-    bits, values = simulated_mask(kind, rows, columns, seed).bits, np.ones((rows, columns), np.float32)
+    bits = simulated_mask(kind, rows, columns, seed).bits
+    values = np.ones((rows, columns), np.float32)
     for start in range(0, rows, 4096):
         block = values[start : start + 4096]
         seen = np.unpackbits(bits[:, start // 64 :][:, :64].view(np.uint8), axis=1, bitorder="little")
@@ -69,7 +71,8 @@ def beside_optimask(kind, rows, columns, seed):
     peer, (kept_rows, kept_columns) = best_time(lambda: OptiMask(random_state=0).solve(values), 2)
     quick, greedy = best_time(lambda: salvage.greedy(values), 5)
     seconds, frontier = best_time(lambda: salvage.maximize(values), 1)
-    top, name = frontier.top(3), f"{kind} {rows:,} × {columns:,}, seed {seed}"
+    top = frontier.top(3)
+    name = f"{kind} {rows:,} × {columns:,}, seed {seed}"
     speed = {
         "Mask": name,
         "OptiMask s": peer,
@@ -91,8 +94,8 @@ def beside_optimask(kind, rows, columns, seed):
     return speed, quality
 
 
-def other_inputs():
-    values = simulated_array("plant", 100_000, 500, 0)
+def other_inputs(kind, rows, columns):
+    values = simulated_array(kind, rows, columns, 0)
     frame = pd.DataFrame(values).add_prefix("s")
     arrow = pa.Table.from_pandas(frame)
     tables = {
@@ -145,7 +148,8 @@ def main():
     speed, quality = zip(*(beside_optimask(*mask) for mask in MASKS), strict=True)
     print_table("Maximizer: time from a float32 array, warm", speed)
     print_table("Maximizer: what it finds", quality)
-    print_table("Greedy on plant 100,000 × 500, by kind of table", other_inputs())
+    print_table("Greedy on plant 100,000 × 500, by kind of table", other_inputs("plant", 100_000, 500))
+    print_table("Greedy on scattered 200 × 20,000, by kind of table", other_inputs("scattered", 200, 20_000))
     print_table("Real tables, warm", real_tables())
     print_table("maximize in a fresh process", [cold_start(name) for name in ("air_quality", "secom")])
     sizes = [("plant", rows, 500) for rows in (100_000, 10**6, 10**7)] + [("scattered", r, 200) for r in (10**5, 10**6)]

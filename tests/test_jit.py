@@ -1,6 +1,10 @@
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
+
+import salvage
 
 KERNEL = """
 from salvage.core.jit import kernel_unless_small
@@ -52,3 +56,10 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     blocked.touch()  # a file in the folder's place stops even root
     places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     assert python("from loops.kernel import run; print(run(10**6))", tmp_path, **places) == ["1000001"]
+
+
+def test_compiling_ahead_covers_every_kernel(tmp_path):
+    sources = [path.read_text() for path in Path(salvage.__file__).parent.rglob("*.py")]
+    kernels = sum(len(re.findall(r"^@kernel", source, re.MULTILINE)) for source in sources)
+    code = "import salvage; salvage.compile_kernels(); print(salvage.core.jit._compiled.cache_info().currsize)"
+    assert python(code, tmp_path) == [str(kernels)]

@@ -21,6 +21,7 @@ _MODULES = {
     "Imputer": "salvage.impute",
     "read": "salvage.ingest.assemble",
     "greedy": "salvage.maximizer.greedy",
+    "compile_kernels": "salvage.pipeline.compiling",
     "missingness": "salvage.api.profiling",
     "maximize": "salvage.maximizer",
     "load_model": "salvage.scoring.model",

@@ -29,6 +29,7 @@ from salvage.impute import Imputer as Imputer
 from salvage.ingest.assemble import read as read
 from salvage.maximizer import maximize as maximize
 from salvage.maximizer.greedy import greedy as greedy
+from salvage.pipeline.compiling import compile_kernels as compile_kernels
 from salvage.scoring.model import load_model as load_model
 from salvage.store.score_log import load_scores as load_scores
 from salvage.store.subsets import load as load

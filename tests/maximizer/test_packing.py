@@ -17,6 +17,7 @@ FORMS = {
     "strided": lambda values: np.repeat(values, 2, axis=1)[:, ::2],
     "masked": lambda values: np.ma.masked_array(np.ones(values.shape), ~np.isfinite(values)),
     "pandas": pd.DataFrame,
+    "mixed pandas": lambda values: pd.DataFrame(values).astype({0: "Float64"}),
     "nullable pandas": lambda values: pd.DataFrame(values).astype("Float64"),
     "arrow": lambda values: pa.table({str(name): column for name, column in enumerate(values.T)}),
     "polars": lambda values: pl.DataFrame(values, orient="row"),

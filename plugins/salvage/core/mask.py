@@ -1,6 +1,7 @@
 """Which cells of a table hold a value, at one bit a cell."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -17,6 +18,9 @@ Bits = NDArray[np.uint64]
 
 _COUNTED_WORDS = 1 << 20  # counting this many at a time needs little memory
 _UNPACKED_WORDS = 1 << 16  # unpacked, this many stay in the processor's cache
+_SHORT_ROWS = 10_000  # copying a column this long takes about as long as the calls that it saves
+_BATCH_CELLS = 1 << 17
+_NUMBER_TYPES = {kind.id for kind in (pa.float32(), pa.float64(), pa.int32(), pa.int64())}
 
 
 def word_count(rows: int) -> int:
@@ -54,14 +58,9 @@ class Mask:
         rows = row_count(columns)
         bits = np.zeros((len(columns), word_count(rows)), np.uint64)
         if rows:
-            byte_count = (rows + 7) // 8
-            for target, column in zip(bits.view(np.uint8), columns.values(), strict=True):
-                flags = observed(column)
-                # Arrow keeps booleans in this same bit order. Concatenating also drops any slice offset.
-                whole = pa.concat_arrays(flags.chunks if isinstance(flags, pa.ChunkedArray) else [flags])
-                target[:byte_count] = np.frombuffer(whole.buffers()[1], np.uint8, byte_count)
-            padding = -rows % 64
-            bits[:, -1] &= ~np.uint64(0) >> np.uint64(padding)
+            values = list(columns.values())
+            for positions in _batches(values, rows):
+                bits[positions] = _observed_bits([values[position] for position in positions], rows)
         return cls(list(columns), rows, bits)
 
     @classmethod
@@ -116,6 +115,42 @@ class Mask:
             block = totals[word * 64 : (word + step) * 64]
             unpack(self.bits[:, word : word + step], len(block)).view(np.uint8).sum(axis=0, out=block)
         return totals
+
+
+def _batches(columns: list[Column], rows: int) -> Iterator[list[int]]:
+    """Group short columns of one number type, since one Arrow call for each would take longer than its work."""
+    by_type: dict[int, list[int]] = defaultdict(list)
+    for position, column in enumerate(columns):
+        type_id = column.type.id
+        if rows <= _SHORT_ROWS and type_id in _NUMBER_TYPES:
+            by_type[type_id].append(position)
+        else:
+            yield [position]
+    size = max(1, _BATCH_CELLS // rows)
+    for positions in by_type.values():
+        for start in range(0, len(positions), size):
+            yield positions[start : start + size]
+
+
+def _observed_bits(columns: list[Column], rows: int) -> Bits:
+    flags = observed(columns[0] if len(columns) == 1 else _concatenate(columns))
+    # Arrow keeps booleans in this same bit order. Concatenating also drops any slice offset.
+    cells = rows * len(columns)
+    packed = np.frombuffer(_concatenate([flags]).buffers()[1], np.uint8, (cells + 7) // 8)
+    if len(columns) > 1:
+        return pack(np.unpackbits(packed, count=cells, bitorder="little").view(bool).reshape(-1, rows))
+    bits = np.zeros((1, word_count(rows)), np.uint64)
+    bits.view(np.uint8)[0, : len(packed)] = packed
+    padding = -rows % 64
+    bits[0, -1] &= ~np.uint64(0) >> np.uint64(padding)
+    return bits
+
+
+def _concatenate(columns: list[Column]) -> pa.Array:
+    chunks = []
+    for column in columns:
+        chunks += column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    return pa.concat_arrays(chunks)
 
 
 def identical_columns(bits: Bits, columns: Iterable[int], within: Bits | None = None) -> list[list[int]]:

@@ -14,6 +14,7 @@ _FLOAT_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _BLOCK_CELLS = 1 << 19  # a block of this size stays in the processor's cache
 _MIN_BLOCK_WORDS = 16  # shorter blocks would spend their time in numpy's overhead for each column
 _MIN_KERNEL_COLUMNS = 8  # the kernel works along a row, with vector instructions that need this many
+_MAX_COPIED_ROWS = 2_000  # copying a column this long is faster than handing it to Arrow
 _THREAD_CELLS = 1 << 22  # enough to repay starting a thread
 _MAX_THREADS = 8  # more would wait for memory
 
@@ -23,10 +24,23 @@ def mask_of(table: Any) -> Mask:
     if type(table) is np.ndarray and table.ndim == 2 and table.dtype in _FLOAT_TYPES:
         return Mask(range(table.shape[1]), len(table), _finite_bits(table))
     if hasattr(table, "iloc") and table.ndim == 2 and table.columns.is_unique:
-        types = set(table.dtypes)
-        if len(types) == 1 and types <= set(_FLOAT_TYPES):
-            return Mask(list(table.columns), len(table), _finite_bits(table.to_numpy()))
+        return _pandas_mask(table)
     return Mask.of(named_columns(table))
+
+
+def _pandas_mask(table: Any) -> Mask:
+    names = table.columns.tolist()
+    types = table.dtypes.tolist()
+    if len(set(types)) == 1 and types[0] in _FLOAT_TYPES:
+        return Mask(names, len(table), _finite_bits(table.to_numpy()))
+    if len(table) > _MAX_COPIED_ROWS:
+        return Mask.of(named_columns(table))
+    is_float = np.array([kind in _FLOAT_TYPES for kind in types], bool)
+    bits = np.empty((len(names), word_count(len(table))), np.uint64)
+    bits[is_float] = _finite_bits(table.iloc[:, is_float].to_numpy(float))
+    if not is_float.all():
+        bits[~is_float] = Mask.of(named_columns(table.iloc[:, ~is_float])).bits
+    return Mask(names, len(table), bits)
 
 
 def _finite_bits(values: Array) -> Bits:
