@@ -9,7 +9,8 @@ from playwright.sync_api import sync_playwright
 
 @contextmanager
 def chromium():
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if not program:
         raise RuntimeError("this needs chromium on the PATH; on Debian, apt-get install chromium")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
         yield browser

@@ -91,7 +91,8 @@ def test_one_gap_among_a_thousand_sensors_is_seen_and_can_be_zoomed_to(report):
 
 
 def test_names_and_values_stay_text(report):
-    name, label = "</script><img src=x>\"'{{ 7 * 7 }}", "<b>bad</b>"
+    name = "</script><img src=x>\"'{{ 7 * 7 }}"
+    label = "<b>bad</b>"
     columns = {name: [1, None, None, 4] * 10, "b": range(40), "<i>dead": [None] * 40, "y": [label, "good"] * 20}
     with report(columns, target="y") as page:
         for summary in page.locator("summary").all():
@@ -162,7 +163,8 @@ def test_a_phone_draws_long_names_in_full(report):
 
 
 def test_firefox_draws_the_report_and_its_controls_work(tmp_path):
-    prepare.publish(attempt := start(tmp_path, STEPPED).attempt)
+    attempt = start(tmp_path, STEPPED).attempt
+    prepare.publish(attempt)
     with firefox(tmp_path) as browser:
         browser.open(Path(write_report(attempt).path).as_uri())
         browser.find("body[data-ready]")

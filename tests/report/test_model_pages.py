@@ -100,14 +100,14 @@ def test_scoring_names_its_rows_and_its_report_outlasts_a_run_with_nothing_new(p
     batch = plant.score(later)
     text = words(Attempt(plant.root, batch.attempt))
     assert "Scored 60 new rows" in text
-    assert "part P459 2026-01-01 07:39:00" in text[text.index("Rows for review") :]
+    assert "2026-01-01 07:39:00 P459" in text[text.index("Rows for review") :]
     assert batch.reviews[0].review_reason in text
     assert batch.alarms[0].drivers in text[text.index("Alarms") :]
 
     again = Attempt.start(plant.root, "score", Attempt(plant.root, batch.attempt).dataset)
     score.plan(again, Connections())
     text = text_of(write_report(again).read().decode())
-    assert all(part in text for part in ("had nothing to do", "Scored 60 new rows", "part P459"))
+    assert all(part in text for part in ("had nothing to do", "Scored 60 new rows", "P459"))
 
 
 @pytest.fixture

@@ -101,7 +101,8 @@ def test_there_is_a_page_after_each_stage_and_none_claims_a_publication(tmp_path
     for stage in prepare.STAGES:
         prepare.advance(attempt, stage)
         assert f"It is still running, after the {stage} stage." in words(attempt, has_ended=False)
-        assert f"It stopped after the {stage} stage, so nothing was published." in (text := words(attempt))
+        text = words(attempt)
+        assert f"It stopped after the {stage} stage, so nothing was published." in text
         assert "Salvaged" not in text
 
 
@@ -115,7 +116,8 @@ def test_a_stage_that_runs_again_hides_what_came_after_it(tmp_path):
 def test_figures_that_killed_their_process_are_not_drawn_again(tmp_path):
     attempt = start(tmp_path, GAPPY, "guard sub-sets").attempt
     attempt.save(Progress(stages=[*attempt.stages, StageStatus(stage="report", state="running")]))
-    assert "It stopped in the report stage" in (text := words(attempt))
+    text = words(attempt)
+    assert "It stopped in the report stage" in text
     assert "Where the gaps are" not in text
 
 

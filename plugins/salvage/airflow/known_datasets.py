@@ -96,8 +96,8 @@ def status_of(known: KnownDataset, *, is_live: bool = False) -> Status:
 
 def visible_part(known: KnownDataset, status: Status, may_read: MayRead) -> Status | None:
     """Return the status without what came from DAGs that the user may not read, or None if that is all of it."""
-    dag_ids = {run.dag_id for run in status.runs if run.dag_id}
-    if status.runs and not any(map(may_read, [*known.dag_ids, *dag_ids])):
+    dag_ids = {*known.dag_ids, *(run.dag_id for run in status.runs if run.dag_id)}
+    if (dag_ids or status.runs) and not any(map(may_read, dag_ids)):
         return None
     runs = [run for run in status.runs if run.dag_id is None or may_read(run.dag_id)]
     hidden = hidden_kinds(status, may_read)

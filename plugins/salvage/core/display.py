@@ -36,11 +36,6 @@ def moment(time: datetime | str) -> str:
     return re.sub(r"( \d\d:\d\d):\d\d(\.\d+)?", r"\1", time)
 
 
-def data_time(time: datetime) -> str:
-    """Show a row's time to the second. One without a zone is the plant's own, and stays as it is."""
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if time.tzinfo else f"{time:%Y-%m-%d %H:%M:%S}"
-
-
 def sentence(clause: str) -> str:
     """Give a clause a capital letter and a full stop."""
     ending = "" if clause.endswith((".", "?")) else "."

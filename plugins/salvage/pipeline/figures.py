@@ -74,7 +74,7 @@ def _draw(run: Run) -> Figures:
     plan = current_plan(run)
     ranks = [subset.rank for subset in plan.subsets] if plan else []
     kept = (pack(run.kept(rank)) for rank in ranks)
-    by_row, by_column = _deletions(run, plan) if plan else (profile.row_deletion, profile.column_deletion)
+    by_row, by_column = _deletions(run, plan)
     return Figures(
         map=draw_map(profile.rows, len(profile.features), run.time, _columns(run, profile.features), kept),
         row_deletion=by_row,
@@ -92,7 +92,10 @@ def _columns(run: Run, names: list[str]) -> Iterator[Bits]:
         yield from run.mask(names[start : start + step]).bits
 
 
-def _deletions(run: Run, plan: Plan) -> tuple[Block, Block]:
+def _deletions(run: Run, plan: Plan | None) -> tuple[Block, Block]:
+    """Return what deleting incomplete rows, and incomplete columns, leaves of what the search had."""
+    if plan is None:
+        return run.profile.row_deletion, run.profile.column_deletion
     target = run.dataset.target
     usable = run.mask([target]).bits[0] if target else pack(np.ones(run.profile.rows, bool))
     complete = usable.copy()

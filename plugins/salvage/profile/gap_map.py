@@ -87,12 +87,12 @@ def draw_map(rows: int, strips: int, time: Column | None, observed: Iterable[Bit
 
     gaps, drawn_gaps = grids(~bits for bits in observed)
     kept_levels, drawn_kept = grids(kept)
-    times, last_time = (None, None) if time is None else _times(time, bins.rows_at(bins.edges[:-1]))
+    times = None if time is None else _times(time, bins.rows_at(bins.edges[:-1]))
     return GapMap(
         bins=len(drawn),
         first_rows=bins.edges.tolist(),
-        times=times,
-        last_time=last_time,
+        times=times[:-1] if times else None,
+        last_time=times[-1] if times else None,
         gaps=gaps,
         drawn=drawn_gaps,
         kept=kept_levels,
@@ -105,9 +105,8 @@ def compress(content: bytes | bytearray) -> str:
     return base64.b64encode(zlib.compress(content, 3)).decode()
 
 
-def _times(time: Column, rows: Rows) -> tuple[list[str | None], str | None]:
+def _times(time: Column, rows: Rows) -> list[str | None]:
     """Return the times of these rows, and the last time. Keep seconds only where minutes would not tell them apart."""
     exact = [None if each is None else str(each) for each in [*time.take(rows).to_pylist(), pc.max(time).as_py()]]
     brief = [text and moment(text) for text in exact]
-    *times, last = brief if 10 * len(set(brief)) > len(set(exact)) else exact
-    return times, last
+    return brief if 10 * len(set(brief)) > len(set(exact)) else exact

@@ -77,6 +77,7 @@ def train(attempt: Attempt) -> dict[str, Any]:
         "entries": training.ranked(board) if board else [],
         "findings": training.Findings.of(attempt),
         "interval": training.interval,
+        "pairs": lambda truths, fills: sorted(pair for pair in zip(truths, fills, strict=True) if None not in pair),
         "reliance": reliance,
         "fit": fit,
         "filled": sorted(tested, key=lambda column: -reliance.get(column["name"], 0)),

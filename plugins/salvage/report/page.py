@@ -1,6 +1,7 @@
 """The page of one attempt."""
 
 import re
+from bisect import bisect
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
@@ -57,11 +58,12 @@ def attempt_page(
 def _last_scoring(attempt: Attempt) -> Attempt:
     """Return the attempt of the last batch that was published before this one began, if it is still kept."""
     ledger = score_log.ledger(attempt.root)
-    for number in range(ledger.last(), 0, -1):
-        earlier = Attempt(attempt.root, ledger.read(number).attempt)
-        if earlier.id < attempt.id:
-            return earlier if earlier.stages else attempt
-    return attempt
+    numbers = range(1, ledger.last() + 1)
+    before = bisect(numbers, attempt.started, key=lambda number: ledger.read(number).published)
+    if not before:
+        return attempt
+    earlier = Attempt(attempt.root, ledger.read(before).attempt)
+    return earlier if earlier.stages else attempt
 
 
 def _title(dataset: Dataset) -> str:

@@ -48,13 +48,11 @@ def _environment() -> Environment:
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        lstrip_blocks=True,  # but not trim_blocks, which would join a sentence to the next without a space
     )
     filters = [
         age,
         outage_length,
-        display.data_time,
         display.duration,
         display.moment,
         display.number,

@@ -32,6 +32,8 @@ class Trend:
     format: Callable[[float], str] = display.number
     reference: float | None = None
     """A value to compare with, drawn as a dashed line."""
+    span: tuple[float, ...] = ()
+    """Values that its axis always covers, so that noise does not look like a change."""
 
     @property
     def values(self) -> list[float]:
@@ -81,7 +83,7 @@ def of_scores(root: Location) -> ScoringTrends:
     return ScoringTrends(
         accuracy=_accuracy(models),
         models=models,
-        review=Trend("Share for review", review, percent, reference=0) if review else None,
+        review=Trend("Share for review", review, percent, span=(0, 0.1)) if review else None,
         drift=_drift(batches),
     )
 
@@ -110,4 +112,4 @@ def _drift(batches: list[Batch]) -> list[Trend]:
             if sensor.name in points and sensor.drift is not None:
                 note = f"{percent(sensor.missing_share)} missing"
                 points[sensor.name].append(Point(batch.published, sensor.drift, note))
-    return [Trend(name, found, "{:+.2f}".format, reference=0) for name, found in points.items() if found]
+    return [Trend(name, found, "{:+.2f}".format, 0, (-1, 1)) for name, found in points.items() if found]
