@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+import yaml
 from playwright.sync_api import expect
 
+import salvage
 from salvage.pipeline import prepare
 from salvage.report import write_report
 from tests.prepared import PLANT_ROLES, start
@@ -181,3 +183,31 @@ def test_real_tables(report, shared, name):
         expect(page.locator("h1")).to_contain_text("Salvaged")
         page.get_by_text("Sub-set gathered").click()
         assert page.locator("#map canvas").evaluate(COUNT_GAP_PIXELS) > 1000
+
+
+def test_any_width_can_be_picked_and_its_lines_publish_it(report, plant_file, tmp_path):
+    with report(plant_file, min_columns=3, top_k=1, informative=False, **PLANT_ROLES) as page:
+        first = salvage.load(tmp_path / "out").columns
+        expect(page.locator("#frontier .hint")).to_contain_text("min_columns: 3")
+        page.get_by_label("Columns", exact=True).fill("2")
+        expect(page.locator("#picked")).to_contain_text("No sub-set meets the constraints")
+        page.get_by_label("Columns", exact=True).fill("26")
+        facts = dict(zip(*(page.locator(f"#picked {tag}").all_inner_texts() for tag in ("dt", "dd")), strict=True))
+    settings = yaml.safe_load(facts["To publish it"])
+    result = salvage.prepare(plant_file, output=tmp_path / "wider", informative=False, **PLANT_ROLES | settings)
+    assert result.shapes[0] == (settings["min_rows"], 26)
+    assert set(facts["Sensors gained"].split(", ")) == set(salvage.load(result.output).columns) - set(first)
+
+
+def test_any_sensors_outages_with_start_end_and_machine(report):
+    hours = [*range(48), *range(48)]
+    columns = {"time": pa.array([3600 * hour for hour in hours], pa.timestamp("s")), "kiln": ["A"] * 48 + ["B"] * 48}
+    columns["often out"] = [None if row % 48 in (*range(3, 12), *range(20, 28)) else row for row in range(96)]
+    columns["once out"] = [None if row in (78, 79) else row for row in range(96)]
+    with report(columns, time="time", group="kiln") as page:
+        rows = page.locator("#outages tbody tr:visible")
+        expect(rows.locator("td:nth-child(4)")).to_have_text(["9 hours", "9 hours", "8 hours", "8 hours", "2 hours"])
+        page.get_by_label("Filter the map's sensors").fill("once")
+        expect(rows.locator("td")).to_have_text(
+            ["once out", "1970-01-02 06:00:00", "1970-01-02 08:00:00", "2 hours", "B"]
+        )

@@ -173,3 +173,20 @@ def test_attempts_stored_by_the_first_release_open(tmp_path):
         status = health.refresh(root)
         assert "damaged_record" not in [problem.kind for problem in status.problems]
         assert "Model in service" in text_of(dataset_page(DatasetView(status, "", "/", lambda *_: "/"), root))
+
+
+def test_an_outage_of_all_sensors_is_the_first_thing_to_fix(tmp_path):
+    columns = {
+        name: [None if 30 <= row < 60 else row * step for row in range(100)] for step, name in enumerate("abc", 1)
+    }
+    text = words(published(tmp_path, columns | {"time": range(100)}, time="time"))
+    assert "Fix first The outage of all sensors No sensor has a value in 30 rows" in text
+    assert "would gain 90 cells" in text
+
+
+def test_a_slow_sensor_gets_the_line_that_aligns_it(tmp_path):
+    columns = {"time": pa.array(range(0, 600 * 60, 60), pa.timestamp("s")), "a": range(600)}
+    columns["analyser"] = [None if row % 60 else row for row in range(600)]
+    text = words(published(tmp_path, columns, time="time"))
+    assert "Fix first Align the sources" in text
+    assert "hold: 1h" in text

@@ -1,7 +1,6 @@
 """The commands `profile`, `run` and `verify`."""
 
 import json
-from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -24,21 +23,12 @@ def profile(
     settings: options.Settings = None,
 ) -> None:
     """Show where the gaps of a table are."""
-    from salvage.api.arguments import AnyConnections, resolve
-    from salvage.pipeline import describe, guarding, prepare
-    from salvage.pipeline.run import Run
-    from salvage.store.attempt import Attempt
+    from salvage.api.arguments import resolve
+    from salvage.api.profiling import profiled_run
+    from salvage.pipeline import describe, guarding
 
     changes = options.changes_from(source, settings, target=target, time=time, id=id_column, missing=missing)
-    dataset = resolve(source, **changes)
-    connections = AnyConnections()
-    with TemporaryDirectory(prefix="salvage-") as scratch:
-        attempt = Attempt.start(connections.locate(scratch), "prepare", dataset)
-        with progress_bar("ingest"):
-            prepare.ingest(attempt, connections)
-        with progress_bar("profile"):
-            prepare.advance(attempt, "profile")
-        run = Run(attempt)
+    with on_terminal(), profiled_run(resolve(source, **changes)) as run:
         warnings = [line for lines in guarding.findings(run).values() for line in lines]
         if as_json:
             reading = run.ingested.model_dump(mode="json", exclude={"table"})
@@ -79,3 +69,13 @@ def verify(out: Annotated[str, typer.Argument(help="An output folder, or a Datas
     if faults:
         raise InputError("\n  ".join([f"{root} is not as it was published; restore these from a backup:", *faults]))
     output.print(f"All {files:,} files in {root} are as they were published")
+
+
+@app.command("compile")
+def compile_command() -> None:
+    """Compile the numerical code now, so that the first run need not. Use it when building an image."""
+    from salvage.pipeline.compiling import compile_kernels
+
+    with progress_bar("compile"):
+        compile_kernels()
+    output.print("The numerical code is compiled and cached")

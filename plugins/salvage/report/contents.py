@@ -19,12 +19,13 @@ from salvage.report import training
 from salvage.report.rendering import outage_length
 from salvage.settings.base import duration_text
 from salvage.store.attempt import Attempt
-from salvage.store.plan import Plan, Written
+from salvage.store.plan import FrontierColumns, Plan, Written
 from salvage.store.scoring_records import Batch, Scores, ScoringPlan
 from salvage.store.training_records import ImputerFit, Leaderboard, ModelCard, TrainingPlan
-from salvage.wording import percent, some
+from salvage.wording import counted, percent, some
 
 MAX_OUTAGES = 10
+_GAP_NOTES: dict[str | None, str] = {"slow": "slow sensor", "skipped": "skipped station"}
 _CONSTRAINTS = {
     "require",
     "exclude",
@@ -55,7 +56,7 @@ def prepare(attempt: Attempt) -> dict[str, Any]:
         "outages": [(outage.columns, _outage_cells(outage)) for outage in profile.outages[:MAX_OUTAGES]]
         if profile
         else [],
-        "has_machines": False,
+        "has_machines": profile and any(outage.machine for column in profile.by_column for outage in column.outages),
         "constraints": constraints,
         "narrowest": next((width for width, rows in enumerate(plan.rows, 1) if rows), 1) if plan else 1,
         "frontier": plan and _frontier(plan),
@@ -105,13 +106,15 @@ def _reading(attempt: Attempt) -> dict[str, Any]:
     return {"ingested": ingested, "markers": markers.most_common()}
 
 
-def _outages_of(column: ColumnProfile) -> list[Outage]:
-    return [column.longest_outage] if column.longest_outage else []
-
-
 def _outage_cells(outage: Outage) -> list[str]:
     """Return its start, end, length and machine."""
-    return [outage.start or f"row {outage.first_row:,}", "", outage_length(outage), ""]
+    if outage.ongoing:
+        end = "still out"
+    elif outage.start:
+        end = outage.end or "–"
+    else:
+        end = "–" if outage.last_row is None else f"row {outage.last_row:,}"
+    return [outage.start or f"row {outage.first_row:,}", end, outage_length(outage), outage.machine or "–"]
 
 
 def _constraints(dataset: Dataset) -> list[str]:
@@ -126,13 +129,20 @@ def _constraints(dataset: Dataset) -> list[str]:
 
 
 def _frontier_data(attempt: Attempt, profile: Profile, plan: Plan) -> dict[str, Any]:
-    return {
+    """Sensors are given by their position among the profile's features."""
+    data = {
         "rows": plan.rows,
         "bound": plan.bound,
         "greedyRows": plan.greedy_rows,
         "firstRows": plan.subsets[0].rows,
         "isConstrained": bool(_constraints(attempt.dataset) or plan.classes),
     }
+    columns = attempt.find(FrontierColumns)
+    if columns:
+        position = {name: position for position, name in enumerate(profile.features)}
+        for change, widths in columns.model_dump().items():
+            data[change] = [[position[plan.features[column]] for column in width] for width in widths]
+    return data
 
 
 def _frontier(plan: Plan) -> dict[str, dict[str, list[int]]]:
@@ -159,6 +169,10 @@ def _script_data(profile: Profile, plan: Plan | None, frontier: dict[str, Any] |
     for column in features:
         if column.is_silent:
             notes[column.name].append("no value at all" if column.missing == profile.rows else "stopped reporting")
+        if column.gap_kind in _GAP_NOTES:
+            notes[column.name].append(_GAP_NOTES[column.gap_kind])
+        if column.held:
+            notes[column.name].append(f"{counted(column.held, 'cell')} held")
         if column.is_constant and "constant" not in notes[column.name]:
             notes[column.name].append("constant")
     outages = [column.longest_outage for column in features]
@@ -171,9 +185,10 @@ def _script_data(profile: Profile, plan: Plan | None, frontier: dict[str, Any] |
             "outage": [outage.length if outage else 0 for outage in outages],
             "outageText": [outage_length(outage) if outage else "" for outage in outages],
             "outages": [
-                [{"length": outage.length, "cells": _outage_cells(outage)} for outage in _outages_of(column)]
+                [{"length": outage.length, "cells": _outage_cells(outage)} for outage in column.outages]
                 for column in features
             ],
+            "outageCount": [max(column.outage_count, len(column.outages)) for column in features],
             "range": list(map(_range, features)),
             "notes": [notes[name] for name in place],
         },

@@ -96,15 +96,15 @@ function showOutages({ sensors }, section) {
   function filter(text) {
     search.value = text;
     const words = text.toLowerCase();
-    const found = sensors.name
-      .flatMap((name, at) =>
-        words && name.toLowerCase().includes(words) ? sensors.outages[at].map((each) => ({ name, ...each })) : [],
-      )
+    const matches = [...sensors.name.keys()].filter((at) => words && sensors.name[at].toLowerCase().includes(words));
+    const found = matches
+      .flatMap((at) => sensors.outages[at].map((outage) => ({ name: sensors.name[at], ...outage })))
       .sort((a, b) => b.length - a.length);
     longest.hidden = Boolean(words);
     matching.replaceChildren(...found.slice(0, MAX_OUTAGES).map(row));
-    const count = found.length ? `The ${counted(matching.rows.length, "longest outage")}` : "No outage";
-    section.querySelector(".status").textContent = words ? `${count} of the matching sensors` : "";
+    const total = matches.reduce((sum, at) => sum + sensors.outageCount[at], 0);
+    const shown = `${number(matching.rows.length)} of ${counted(total, "outage")} in ${counted(matches.length, "sensor")}`;
+    section.querySelector(".status").textContent = words ? shown : "";
   }
 
   for (const input of document.querySelectorAll("[type=search]")) {
