@@ -92,6 +92,9 @@ def test_files_of_two_locales_keep_their_own_and_settle_no_other(plant):
     export_cut(plant, ["1.5", "2,5", "1,243"], [1, 2])
     assert plant.ingest(time="time")["x"] == [1.5, 2.5]
     assert [file.name for file in plant.found.skipped] == ["2.csv"]
+    export_cut(plant, ["01.31.2024", "02.01.2024", "30.01.2024"], [1, 2])
+    assert plant.ingest(time="time")["x"] == [date(2024, 1, 31), date(2024, 1, 30)]
+    assert [file.name for file in plant.found.skipped] == ["1.csv"]
 
 
 def test_a_lone_day_with_a_short_year_is_refused(plant):

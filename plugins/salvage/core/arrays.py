@@ -29,7 +29,11 @@ def is_valid(array: pa.Array) -> np.ndarray:
 
 def without(array: pa.Array, gone: np.ndarray) -> pa.Array:
     """Return the array with nulls where `gone` is true."""
-    return pc.if_else(from_numpy(gone, pa.bool_()), pa.nulls(1, array.type)[0], array) if gone.any() else array
+    if not gone.any():
+        return array
+    if array.offset:  # pyarrow 23 gives wrong offsets for a slice of text
+        array = pa.concat_arrays([array])
+    return pc.if_else(from_numpy(gone, pa.bool_()), pa.nulls(1, array.type)[0], array)
 
 
 def only(text: pa.Array, kept: np.ndarray) -> pa.Array:

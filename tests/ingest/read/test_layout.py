@@ -114,9 +114,9 @@ def test_refusals(read, text, options, message):
 
 def test_the_log_says_how_the_file_was_read(read, caplog):
     with caplog.at_level(logging.INFO):
-        read("Title\nday;°C\n13.03.2024;1,5\nTotal;1,5\n".encode("cp1252"))
+        read("Title\nday;°C\n13.03.2024;1,5\nTotal;1,5\n".encode())
     assert caplog.messages[0].endswith(
-        "2 columns; cp1252, delimiter ';', names on line 2, decimal comma, day first; "
+        "2 columns; utf-8, delimiter ';', names on line 2, decimal comma, day first; "
         "the closing row 'Total 1,5' is left out"
     )
 

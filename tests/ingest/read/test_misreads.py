@@ -36,7 +36,7 @@ READINGS = [20.5 + row for row in range(12)]
 def test_exports(read, name, column, values):
     found = read(EXPORTS / name)
     assert found.cells[column] == values
-    assert bool(found.reading.notes) == (name == "nul_run.csv")
+    assert bool(found.reading.notes) == name.startswith(("nul_run", "serial_row"))
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,8 @@ def test_exports(read, name, column, values):
     [
         "Kind;Sweep;Sweep\nStart;0;0\nStep;1;1\nTime;Flow;Level\n06:00;1,5;7\n07:00;2,5;8\n",
         "Time,Flow,Level\nSerial,4711,4712\nAbout,Feed,Tank\nGain,1,1\n06:00,1.5,7\n07:00,2.5,8\n",
+        "Time,Flow,Level\n,4711,4712\n06:00,1.5,7.0\n07:00,2.5,8.0\n",
+        "Time,Flow,Level\nCH1 span,10,20\n06:00,1.5\0\0,7\n07:00,2.5,8\n",
         "Time,Flow,Level\nS/N,4711,4712\n0,1.5,7\n1,2.5,8\n",
         "Report\nTime,Flow,Level\n,kg,%\n06:00,1.5,7\nReport\nTime,Flow,Level\n,kg,%\n07:00,2.5,8\n",
         "Time,Flow,Level\n06:00,1.5,7\n# logger restarted\n07:00,2.5,8\n",
@@ -86,6 +88,15 @@ def test_last_rows_that_are_categories_are_no_totals(read, small_blocks):
 def test_what_is_taken_for_a_gap(read, others, odd, is_gap):
     column = read("n,x\n" + "".join(f"1,{cell}\n" for cell in [*others, odd, odd])).table["x"]
     assert column.null_count == 2 * is_gap
+
+
+def test_statistics_and_modes_that_occur_only_at_the_end_are_kept(read):
+    assert read("stat,x\nMean,1\nMin,2\nMax,3\n").cells["x"] == [1, 2, 3]
+    assert read("mode,x\n" + "Auto,4\n" * 5 + "Max,5\n").cells["mode"][-1] == "Max"
+
+
+def test_accents_that_macos_split_off_are_joined(read):
+    assert read("n,state\n1,Sto\u0308rung\n2,Störung\n").cells["state"] == ["Störung"] * 2
 
 
 def test_numbers_with_different_units_stay_text(read):

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from salvage.core.grammar import VALUE, WORD
 from salvage.ingest.cache.parts import Part
-from salvage.ingest.read.evidence import STATUS, Evidence, Form, join_columns
+from salvage.ingest.read.evidence import ORDER_MATTERS, STATUS, Evidence, Form, join_columns
 from salvage.ingest.read.infer_types import (
     FLOAT,
     OPPOSITES,
     TEXT,
+    Ambiguous,
     infer_forms,
     narrow,
     proved_conventions,
@@ -44,13 +45,14 @@ def decide_feed(
     notes = []
     aliases = {alias: name for name, rules in source.columns.items() for alias in rules.aliases}
     options = options.model_copy(update={"target": source.target})
-    for places in _by_locale(parts):
+    groups, disputed = _by_locale(parts)
+    for places in groups:
         files = [parts[place].evidence for place in places]
         evidence = join_columns(({aliases.get(n, n): e for n, e in own.items()} for own in files) if aliases else files)
-        decisions = infer_forms(evidence, options, _verbatim(source, evidence))
+        decisions = infer_forms(evidence, options, _verbatim(source, evidence), disputed)
         forms = {name: TEXT if name in text else form for name, (form, _) in decisions.items()}
-        # Files with different kinds of time keep their own, so that the odd one can be set aside.
-        unsettled = {name for name, (form, doubt) in decisions.items() if doubt and name not in text}
+        # Where the feed settles nothing, as with different kinds of time, each file keeps its own form.
+        unsettled = {name for name, (_, doubt) in decisions.items() if doubt and name not in text}
         worded = {name for name, form in forms.items() if form.kind in ("text", "mixed") and name not in text}
         worded = {name for name in worded if unlisted_words(evidence[name])}
         for place in places:
@@ -59,7 +61,9 @@ def decide_feed(
             for name, seen in part.evidence.items():
                 column = aliases.get(name, name)
                 if column in unsettled:
-                    verdict.doubt = verdict.doubt or part.doubts.get(name, "")
+                    is_disputed = disputed and isinstance(decisions[column][1], Ambiguous) and seen.some & ORDER_MATTERS
+                    doubt = part.doubts.get(name, str(decisions[column][1]) if is_disputed else "")
+                    verdict.doubt = verdict.doubt or doubt
                     continue
                 if seen.words and column in worded:
                     verdict.words[name] = dict(seen.words)
@@ -72,17 +76,17 @@ def decide_feed(
     return verdicts, notes
 
 
-def _by_locale(parts: Sequence[Part]) -> list[list[int]]:
+def _by_locale(parts: Sequence[Part]) -> tuple[list[list[int]], set[str]]:
     """Group the places of the parts. They are one group unless some prove the opposite of others."""
     proved = [frozenset(proved_conventions(part.evidence)) for part in parts]
-    disputed = set()
+    disputed: set[str] = set()
     for pair in OPPOSITES:
         if len({own & pair for own in set(proved) if len(own & pair) == 1}) > 1:
             disputed |= pair
     groups = defaultdict(list)
     for place, own in enumerate(proved):
         groups[own & disputed].append(place)
-    return list(groups.values())
+    return list(groups.values()), disputed
 
 
 def _verbatim(source: Source, evidence: dict[str, Evidence]) -> set[str]:

@@ -77,6 +77,8 @@ def open_delimited(lines: Lines, options: Reading, is_sheet: bool = False) -> Ra
     how.append("no header" if position.header is None else f"names on line {above[position.header] + 1}")
     if position.start != (0 if position.header is None else position.header + 1):
         how.append(f"data from line {above[position.start] + 1}")
+    between = rows[position.header + 1 : position.start] if position.header is not None else []
+    described = [row for row in between if NUMERAL in pattern_of(row)]
     has_values = NUMERAL in position.body.columns or TIME in position.body.columns
     block_bytes = min(BLOCK_BYTES, max(HEAD_BYTES, BLOCK_ROWS * len(top[len(top) // 2])))
     text = _Text(
@@ -89,7 +91,7 @@ def open_delimited(lines: Lines, options: Reading, is_sheet: bool = False) -> Ra
         is_padded=delimiter == " " or f'{delimiter} "' in "".join(top),
         chunk_bytes=max(CHUNK_BYTES, CHUNK_ROWS * len(top[len(top) // 2])),
         kept={word for rules in options.columns.values() for word in rules.keep},
-        notes=[],
+        notes=[f"the row {' '.join(row).strip()[:30]!r} below the names is left out" for row in described],
     )
     shapes = [grammar.row_shapes(row) for row in position.body.sample if len(row) == len(position.names)]
     by_place = list(zip(*shapes, strict=True))
@@ -133,7 +135,7 @@ def _sniff(lines: list[str]) -> str:
     """Return the delimiter. Sniffer wants it as often on every line, so it is not shown titles and short rows."""
     text = re.sub(r'"[^"]*"', "q", "".join(lines[:40]))
     marks = [mark for mark in DELIMITERS if mark in text]
-    if marks == [","] and " " not in text.partition(",")[0]:
+    if marks == [","] and "," in text[len(text) * 2 // 3 :]:
         return ","
     sample = [line for line in text.splitlines() if line.strip()] or [""]
     typical = sample[len(sample) * 2 // 3]
@@ -222,10 +224,6 @@ class _Text:
     def _rows(self, text: bytes) -> Iterator[Row]:
         return csv.reader(io.StringIO(text.decode(), newline=""), delimiter=self.delimiter, skipinitialspace=True)
 
-    def _note(self, remark: str) -> None:
-        if remark not in self.notes:
-            self.notes.append(remark)
-
     def _without_preambles(self, block: bytes) -> bytes:
         """Leave out the titles, names, units and # remarks that come again where exports were joined."""
         if self.header and b"#" in block and self.position.body.columns[0] != WORD:
@@ -276,6 +274,7 @@ class _Text:
 
     def _without_footer(self, block: bytes) -> bytes:
         end = len(block)
+        notes = []
         for _ in range(FOOTER_ROWS):
             filled = self._filled_end(block, end)
             start = block.rfind(b"\n", 0, filled) + 1
@@ -289,8 +288,11 @@ class _Text:
                 if b"\n" not in line and b"\r" not in line and self._looks_cut(row, block[:start]):
                     raise InputError(_CUT)
                 break
-            self._note(f"the closing row {' '.join(row).strip()[:30]!r} is left out")
+            notes.append(f"the closing row {' '.join(row).strip()[:30]!r} is left out")
             end = start
+        if end == 0:  # a table of nothing but totals is a table of statistics
+            return block
+        self.notes.extend(note for note in notes if note not in self.notes)
         return block[:end]
 
     def _is_category(self, block: bytes, end: int, word: str) -> bool:

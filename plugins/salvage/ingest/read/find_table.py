@@ -134,6 +134,14 @@ class Body:
         words = _cells(row, WORD)
         return len(values) > 1 and set(values) == {WORD} and len(set(words)) == len(words)
 
+    def _could_be_level(self, row: Row, word: str) -> bool:
+        """Tell whether Min or Max stands in a text column whose few values repeat, as a mode's do."""
+        place = [cell.strip() for cell in row].index(word)
+        if self.columns[place : place + 1] != WORD or not word.lower().startswith(("min", "max")):
+            return False
+        cells = [other[place] for other in self.sample if place < len(other)]
+        return len(set(cells)) < len(cells)
+
     def is_footer(self, row: Row, apart: bool, is_category: Callable[[str], bool]) -> bool:
         """Tell whether a last row is a total or a remark. `apart` says that an empty line is above it."""
         pattern = self.pattern(row)
@@ -141,7 +149,7 @@ class Body:
         if TIME in self.under(pattern, TIME) or pattern.lstrip()[0] != WORD:
             return False
         if _SUMMARY.fullmatch(first) or first == "```":
-            return not is_category(first)
+            return not is_category(first) and (apart or not self._could_be_level(row, first))
         no_values = NUMERAL not in self.under(pattern, NUMERAL) or _filled(pattern) * 2 <= _filled(self.columns)
         misplaced = pattern[0] == WORD and self.columns[:1] in (NUMERAL, TIME) and not first[0].isdigit()
         alone = _filled(pattern) == 1 and _filled(self.columns) > 1
@@ -251,14 +259,25 @@ def _describes(row: Row, body: Body) -> bool:
         return False
     if {cell.strip() for cell in row} <= {"", "-"}:  # no unit, unless it is a row without readings
         return TIME in body.columns or not any("-" in other for other in body.sample)
-    is_known = TIME in body.columns or _SUMMARY.fullmatch(row[0].strip()) or _CAPTION.search(row[0])
-    if is_known and body.is_captioned(pattern) and not any(map(str.isdigit, row[0])):
+    caption = next(cell.strip() for cell in row if cell.strip())
+    has_caption = caption[0].isalpha() and (body.is_captioned(pattern) or WORD in body.under(pattern, TIME))
+    if has_caption and (TIME in body.columns or _SUMMARY.fullmatch(caption) or _CAPTION.search(caption)):
+        return True
+    if TIME in body.columns and not body.is_data(pattern) and _are_serial_numbers(row, body):
         return True
     numbers = body.under(pattern, NUMERAL)
     unit_numbers = numbers.count(WORD) if "1" in row else 0  # 1 is the unit of a ratio
     if not body.is_labels(pattern) or numbers.count(NUMERAL) > unit_numbers:
         return False
     return TIME in body.columns or _is_units(row) or (len(set(row)) > 2 and numbers.count(WORD) >= 2)
+
+
+def _are_serial_numbers(row: Row, body: Body) -> bool:
+    """Tell whether a row has several long whole numbers, each above a column of decimals."""
+    places = [place for place, cell in enumerate(row) if cell.strip()]
+    below = [other[place] for other in body.sample for place in places if other != row and place < len(other)]
+    are_long = all(re.fullmatch("[0-9]{4,}", row[place].strip()) for place in places)
+    return are_long and len(places) > 1 and bool(below) and not any(cell.strip().isdigit() for cell in below)
 
 
 def _first_data(rows: list[Row], body: Body, options: Reading) -> int:

@@ -63,10 +63,13 @@ def proved_conventions(evidence: Mapping[str, Evidence]) -> set[str]:
 
 
 def infer_forms(
-    evidence: Mapping[str, Evidence], options: Reading, verbatim: Collection[str] = ()
+    evidence: Mapping[str, Evidence], options: Reading, verbatim: Collection[str] = (), disputed: Collection[str] = ()
 ) -> dict[str, Decision]:
-    """Decide each column. No word or code in a `verbatim` column is taken for a gap."""
-    rules = _Inference(options, proved_conventions(evidence), {*verbatim, options.target})
+    """Decide each column.
+
+    No word or code in a `verbatim` column is taken for a gap. `disputed` has the conventions on which files disagree.
+    """
+    rules = _Inference(options, proved_conventions(evidence), {*verbatim, options.target}, ".mdy" in disputed)
     decisions = {name: rules.decide(name, seen) for name, seen in evidence.items()}
     exempt = {*verbatim, *options.time, options.id, options.group}
     coded = {
@@ -121,6 +124,8 @@ class _Inference:
     options: Reading
     proved: set[str]
     keeps_words: set[str | None]
+    doubts_dots: bool
+    """Whether dates with dots cannot be taken as day first by default."""
 
     def decide(self, name: str, seen: Evidence) -> Decision:
         form, doubt = self._decide(name, seen)
@@ -243,7 +248,7 @@ class _Inference:
         proved = [order for order in orders if family + order in self.proved]
         if len(orders) == 1 or not seen.some & ORDER_MATTERS:
             return orders[0], None
-        if len(proved) == 1 or family == ".":
+        if len(proved) == 1 or (family == "." and not self.doubts_dots):
             return (proved or orders)[0], None
         return DAY_FIRST, Ambiguous(f"{quoted} could be day first or month first; set day_first to true or false")
 

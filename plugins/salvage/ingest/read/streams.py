@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import re
+import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -86,13 +87,13 @@ class Content:
             yield rest
 
     def _without_zeros(self, block: bytes) -> bytes:
-        """A power cut leaves zero bytes where a logger had reserved space."""
+        """A power cut leaves zero bytes between a logger's rows, and fixed-width exports pad cells with them."""
         if b"\0" not in block:
             return block
-        block = re.sub(rb"(?<![^\r\n])\0+", b"", block)
+        block = re.sub(rb'(?<![^\r\n])\0++|(?<!\0)\0++(?=[\t;|,"\r\n])', b"", block)
         if b"\0" in block:
             raise InputError("it holds zero bytes within a line, so it is damaged or no table; export it again")
-        self.notes[:] = ["zero bytes between rows, as after a power cut, are left out; rows may be missing there"]
+        self.notes[:] = ["zero bytes are left out; if a power cut left them, rows may be missing there"]
         return block
 
     def _utf8(self, size: int) -> Iterator[bytes]:
@@ -103,7 +104,7 @@ class Content:
                     self.encoding = self.encoding or _detect(chunk)
                     decoder = codecs.getincrementaldecoder(self.encoding)()
                 if decoder:
-                    chunk = decoder.decode(chunk).encode()
+                    chunk = unicodedata.normalize("NFC", decoder.decode(chunk)).encode()  # macOS splits accents off
                 yield chunk.removeprefix(codecs.BOM_UTF8) if number == 0 else chunk
             if decoder:
                 decoder.decode(b"", final=True)
