@@ -107,12 +107,16 @@ def fault_rows(case, feed, rows, split):
     starts = range(split, len(rows) - BATCH_ROWS + 1, BATCH_ROWS)
     states = [None]
     warned = 0
+    warned_in_outages = 0
     for start in starts:
         is_warned, state = feed.check(rows[: start + BATCH_ROWS], start, states[-1])
         warned += is_warned
+        # The real series have outages of their own, in which every sensor is dead.
+        warned_in_outages += is_warned and rows[start : start + BATCH_ROWS][model.features].isna().all(axis=1).any()
         states.append(state)
     flagged = model.score(rows[split:], history=rows[:split])["review"].mean()
     sound = {"case": case, "rows flagged, %": 100 * flagged, "batches": len(starts), "warned": warned}
+    sound["of those, in a real outage"] = int(warned_in_outages)
 
     relied = [name for name, share in zip(model.features, model.fitted.reliance, strict=True) if share >= 0.2]
     found = []

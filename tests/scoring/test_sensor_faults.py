@@ -154,3 +154,18 @@ def test_a_word_among_numbers_is_a_gap_and_is_reported(mill):
         scores = load_model(mill.root).score(rows)
     assert scores["review"].tolist() == [False, True, False]
     assert pd.isna(scores["review_reason"][0])
+
+
+def test_a_new_unit_inside_the_training_range_is_told_by_the_sensors_peers(mill):
+    """Five thermometers follow one slow swing. The model needs the first, which is the most exact."""
+    random = np.random.default_rng(0)
+    swing = 60 + 40 * np.sin(np.arange(6 * WEEK) / 100)
+    rows = pd.DataFrame({f"t{number}": swing + random.normal(0, 2, len(swing)) for number in range(5)})
+    rows = rows.assign(time=simulate(0, 6)["time"], fail=rows["t0"] + random.normal(0, 0.1, len(swing)))
+    mill.root.remove()
+    mill.write("history/first.csv", rows)
+    mill.train(training={"estimator": "LinearRegression"})
+    model = load_model(mill.root)
+    cool = rows[swing < 35][:40]
+    assert model.score(cool.assign(t0=cool["t0"] * 1.8 + 32))["review_reason"].str.startswith("t0 has shifted").all()
+    assert not model.score(cool.assign(t1=cool["t1"] * 1.8 + 32))["review"].any()

@@ -16,7 +16,7 @@ _NAMED = 3
 _TRIED = 4
 """Each sensor that is tried as a driver costs one more prediction."""
 _MIN_SHARE = 0.1
-"""A sensor is named only if it counts for this share of what the first does."""
+"""A sensor is tried or named only if it counts for this share of what the first does."""
 _CELLS_AT_ONCE = 2_000_000
 _REASONS = {
     Status.GAP: " is missing",
@@ -65,7 +65,8 @@ def drivers(
     promise = np.where(answers.missing[rows], 0, np.nan_to_num(distances)) * model.reliance
     tried = np.argsort(-promise, axis=1, kind="stable")[:, :_TRIED]
     effects = np.zeros(tried.shape)
-    places, turns = np.nonzero(np.take_along_axis(promise, tried, axis=1))
+    promise = np.take_along_axis(promise, tried, axis=1)
+    places, turns = np.nonzero(promise > _MIN_SHARE * promise[:, :1])
     step = max(1, _CELLS_AT_ONCE // len(typical))
     for start in range(0, len(places), step):
         cells = places[start : start + step], turns[start : start + step]
@@ -75,15 +76,17 @@ def drivers(
         effects[cells] = changes[np.arange(len(own)), outputs]
 
     order, is_named = _largest(np.abs(effects))
-    sensors = np.take_along_axis(tried, order, axis=1)[is_named].tolist()
-    sizes = np.take_along_axis(effects, order, axis=1)[is_named].tolist()
-    words = [f"{model.features[sensor]} {_signed(size)}" for sensor, size in zip(sensors, sizes, strict=True)]
-    texts = _joined(pa.array(words, pa.string()), is_named.sum(axis=1), SEPARATOR)
+    names = pa.array(model.features).take(np.take_along_axis(tried, order, axis=1)[is_named])
+    words = pc.binary_join_element_wise(names, _signed(np.take_along_axis(effects, order, axis=1)[is_named]), " ")
+    texts = _joined(words, is_named.sum(axis=1), SEPARATOR)
     return _spread(pc.if_else(is_named.any(axis=1), texts, None), rows, len(readings))
 
 
-def _signed(size: float) -> str:
-    return f"{size:+.0f}" if abs(size) >= 10 else f"{size:+.2g}"
+def _signed(sizes: Floats) -> pa.Array:
+    """Write numbers other than 0 with a sign and two digits. Rounded first, they leave few to format."""
+    units = 10 ** (np.floor(np.log10(np.abs(sizes))) - 1)
+    distinct, places = np.unique(np.round(sizes / units) * units, return_inverse=True)
+    return pa.array([f"{size:+.10g}" for size in distinct.tolist()], pa.string()).take(places)
 
 
 def _largest(weights: Floats) -> tuple[Rows, Flags]:

@@ -114,7 +114,7 @@ class Monitor:
             for position in self.model.checker.watched:
                 sensor = self.model.features[position]
                 earlier = still_open.get((machine, sensor))
-                fault, is_open = self._fault(position, machine, rows, earlier, before.levels.get(sensor))
+                fault, is_open = self._fault(position, machine, rows, earlier, before)
                 if fault:
                     report.faults.append(fault)
                 if fault and is_open and not is_late:
@@ -143,15 +143,35 @@ class Monitor:
         found = gather(self.table, names, np.isin(np.arange(self.table.rows), self.new.rows))
         return found.take(np.argsort(np.argsort(self.new.rows)))
 
+    @cached_property
+    def _disagreements(self) -> dict[int, Floats]:
+        return self.model.checker.disagreements(self.new.values, self.new.statuses)
+
     def _state(self, rows: Rows, before: MachineState) -> MachineState:
+        def levels(columns: dict[int, Floats], earlier: dict[str, float]) -> dict[str, float]:
+            named = {self.model.features[position]: values[rows] for position, values in columns.items()}
+            found = {name: _level(named[name], slice(-WINDOW, None), earlier.get(name)) for name in named}
+            return {name: level for name, level in found.items() if level is not None}
+
         times = self.new.series.times[rows]
-        levels = {}
-        for position in self.model.checker.watched[:_SUMMARIZED_SENSORS]:
-            sensor = self.model.features[position]
-            level = _level(self.new.values[rows, position], slice(-WINDOW, None), before.levels.get(sensor))
-            if level is not None:
-                levels[sensor] = level
-        return MachineState(time=np.nanmax(times) if np.isfinite(times).any() else None, levels=levels)
+        watched = self.model.checker.watched[:_SUMMARIZED_SENSORS]
+        return MachineState(
+            time=np.nanmax(times) if np.isfinite(times).any() else None,
+            levels=levels({position: self.new.values[:, position] for position in watched}, before.levels),
+            disagreements=levels(self._disagreements, before.disagreements),
+        )
+
+    def _has_drifted(self, position: int, rows: Rows, before: MachineState) -> bool:
+        """Whether a shifted sensor left its range, or else its peers, by small steps."""
+        reference = self.model.safeguards.sensors[position]
+        is_shifted = self.new.statuses[rows, position] == Status.SHIFTED
+        if position in self._disagreements:
+            distances = self._disagreements[position][rows]
+            if np.mean(np.abs(distances[is_shifted][:WINDOW]) > 1) >= _LASTING_SHARE:
+                return _has_crept(distances, is_shifted, (-1, 1), before.disagreements.get(reference.name))
+        values = self.new.values[rows, position]
+        level = before.levels.get(reference.name)
+        return reference.usual is not None and _has_crept(values, is_shifted, reference.usual, level)
 
     def _last_status(self, position: int, rows: Rows) -> Status:
         """Single gaps and spikes neither open a fault nor close one."""
@@ -160,7 +180,7 @@ class Monitor:
         return Status(telling[-1]) if len(telling) else Status.GAP
 
     def _fault(
-        self, position: int, machine: str, rows: Rows, earlier: SensorFault | None, level: float | None
+        self, position: int, machine: str, rows: Rows, earlier: SensorFault | None, before: MachineState
     ) -> tuple[SensorFault | None, bool]:
         """Return the fault that one machine's rows show in a sensor, if any, and whether it lasts to their end."""
         reference = self.model.safeguards.sensors[position]
@@ -177,7 +197,8 @@ class Monitor:
                 return None, False
         kind = "absent" if is_absent else _KINDS[status]
         is_faulty = statuses == status
-        if kind == "shifted" and _has_drifted(reference, values, is_faulty, earlier, level):
+        had_jumped = earlier is not None and earlier.kind == "shifted"
+        if kind == "shifted" and not had_jumped and self._has_drifted(position, rows, before):
             kind = "drifted"
         fault = SensorFault(
             sensor=reference.name,
@@ -255,19 +276,18 @@ def _level(values: Floats, which: slice, default: float | None) -> float | None:
     return float(np.median(readings)) if len(readings) else default
 
 
-def _has_drifted(
-    reference: SensorReference, values: Floats, is_shifted: Flags, earlier: SensorFault | None, level: float | None
-) -> bool:
-    """Tell a reading that has crept out of its range from one that has jumped out. `level` is the previous batch's."""
+def _has_crept(values: Floats, is_shifted: Flags, limits: tuple[float, float], level: float | None) -> bool:
+    """Tell values that have crept over their limits from those that have jumped. `level` is the previous batch's."""
     start = int(is_shifted.argmax())
-    before = _level(values[:start], slice(-WINDOW, None), level)
-    after = _level(values[start:], slice(WINDOW), None)
-    if reference.usual is None or before is None or after is None or (earlier and earlier.kind == "shifted"):
+    # The last few readings before the first flagged one may belong to the fault already.
+    before = _level(values[: max(0, start - WINDOW // 2)], slice(-WINDOW, None), level)
+    after = values[start:][~np.isnan(values[start:])][:WINDOW]
+    if before is None or not len(after):
         return False
-    low, high = reference.usual
+    low, high = limits
     step = _SUDDEN_SHARE * (high - low)
-    is_at_the_edge = not low + step < after < high - step
-    return is_at_the_edge and abs(after - before) < step
+    is_at_the_edge = not low + step < np.median(after) < high - step
+    return bool(is_at_the_edge and abs(np.median(after) - before) < step and after.std() < step)
 
 
 def _detail(kind: FaultKind, reference: SensorReference, readings: Floats) -> str:

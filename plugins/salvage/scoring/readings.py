@@ -15,6 +15,7 @@ from salvage.core.rows import Rows
 from salvage.core.tables import Column, Flags, Floats, numbers, plain, row_count
 from salvage.core.time import in_microseconds
 from salvage.errors import InputError
+from salvage.scoring.peers import disagreement
 from salvage.store.safeguards import Safeguards
 
 WINDOW = 16
@@ -200,7 +201,23 @@ class ReadingChecker:
             found[is_gap & self._dead(is_gap, blank_rows(values)[order], machines)] = Status.DEAD
         sensors, rows = np.nonzero(found)
         statuses[order[rows], self.watched[sensors]] = found[sensors, rows]
+        for position, distances in self.disagreements(values, statuses).items():
+            if (np.abs(distances) > 1).sum() >= WINDOW / 2:
+                runs = Runs.of(distances[None, order], machines)
+                is_shifted = np.repeat(_stays_outside(runs, np.abs(runs.values) > 1), runs.lengths)
+                rows = order[runs.cells[1][is_shifted]]
+                statuses[rows[statuses[rows, position] != Status.STUCK], position] = Status.SHIFTED
         return statuses
+
+    def disagreements(self, values: Floats, statuses: Statuses) -> dict[int, Floats]:
+        """Return, for each sensor that has peers, how far each reading lies from what the trusted ones say."""
+        found = {}
+        for position, reference in zip(self.watched.tolist(), self.references, strict=True):
+            if reference.estimates:
+                peers = [peer for estimate in reference.estimates for peer in estimate.peers]
+                is_sound = (statuses[:, peers] == Status.TRUSTED).all(axis=1)
+                found[position] = np.where(is_sound, disagreement(values, position, reference.estimates), np.nan)
+        return found
 
     def _stuck(self, runs: Runs) -> Flags:
         is_stuck = runs.lengths >= self.stuck_rows[runs.sensors]
@@ -220,11 +237,7 @@ class ReadingChecker:
             low, high = self.far[:, self.watched[runs.sensors]]
             is_far = (runs.values < low) | (runs.values > high)
             is_shifted |= runs.covered(runs.window_sums(is_far, _FAR_RUN) == _FAR_RUN, _FAR_RUN)
-            counts = runs.window_sums(is_outside, WINDOW)
-            # Readings around zero in a larger unit fall inside now and then. After a clean break, the first is sound.
-            last_outside = np.maximum.accumulate(np.arange(len(counts)) * is_outside)
-            is_stray = (runs.window_sums(is_outside, _SHIFT_MEMORY) > 0) & (counts[last_outside] < WINDOW)
-            is_shifted |= runs.covered(counts >= WINDOW / 2, WINDOW) & (is_outside | is_stray)
+            is_shifted |= _stays_outside(runs, is_outside)
         return is_shifted
 
     def _dead(self, is_gap: Flags, is_blank: Flags, machines: Rows) -> Flags:
@@ -232,6 +245,15 @@ class ReadingChecker:
         is_dead = np.zeros_like(is_gap)
         is_dead[:, ~is_blank] = _long_gaps(is_gap[:, ~is_blank], machines[~is_blank], self.gap_rows)
         return is_dead | _long_gaps(is_blank[None], machines, np.array([self.safeguards.outage_rows]))
+
+
+def _stays_outside(runs: Runs, is_outside: Flags) -> Flags:
+    """Flag the stretches in which half of a window's readings lie outside their limits."""
+    counts = runs.window_sums(is_outside, WINDOW)
+    # Readings around zero in a larger unit fall inside now and then. After a clean break, the first inside is sound.
+    last_outside = np.maximum.accumulate(np.arange(len(counts)) * is_outside)
+    is_stray = (runs.window_sums(is_outside, _SHIFT_MEMORY) > 0) & (counts[last_outside] < WINDOW)
+    return runs.covered(counts >= WINDOW / 2, WINDOW) & (is_outside | is_stray)
 
 
 def _long_gaps(is_gap: Flags, machines: Rows, limits: Rows) -> Flags:

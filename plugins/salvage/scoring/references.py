@@ -9,6 +9,7 @@ from salvage.core.keys import RowKey
 from salvage.core.parts import IngestedTable
 from salvage.core.rows import Rows, taken
 from salvage.core.tables import Flags, Floats, named_columns
+from salvage.scoring.peers import choose_peers
 from salvage.scoring.readings import (
     WINDOW,
     MachineTimes,
@@ -18,7 +19,8 @@ from salvage.scoring.readings import (
     unexpected_gaps,
     watched_sensors,
 )
-from salvage.store.safeguards import MIN_REVIEW_HARM, GapPatterns, Safeguards, SensorReference
+from salvage.store.safeguards import MIN_REVIEW_HARM, GapPatterns, PeerEstimate, Safeguards, SensorReference
+from salvage.store.scoring_records import MIN_ALERT_RELIANCE
 from salvage.training.model import FittedModel
 
 _SAMPLE_CELLS = 2_000_000
@@ -69,6 +71,7 @@ def fit_references(model: FittedModel, table: IngestedTable, key: RowKey, rows: 
         reference.gap_rows = _gap_limit(is_gap[~is_blank, position], machines[~is_blank])
         if reference.far:
             _describe_runs(reference, Runs.of(values[None, :, position], machines))
+    _describe_peers(sensors, model.reliance, values)
     harm = is_gap @ (model.reliance * model.imputation_error)
     return Safeguards(
         sensors=sensors,
@@ -160,10 +163,11 @@ def _describe(model: FittedModel, sample: _Sample) -> list[SensorReference]:
 def _describe_runs(reference: SensorReference, runs: Runs) -> None:
     """Set the limits on equal readings and on small changes. A quantile keeps a past fault from counting as usual."""
     reference.stuck_rows = 2 * int(np.quantile(runs.lengths, 1 - _RARE_SHARE / 2, method="higher")) + 2
-    is_long = runs.lengths >= reference.stuck_rows / 2 + 1
-    values, counts = np.unique(runs.values[is_long], return_counts=True)
-    is_end_of_scale = np.isin(values, [0, runs.values.min(), runs.values.max()])
-    reference.resting_values = values[(counts > 1) | is_end_of_scale].tolist()
+    # One long run at an ordinary value was a fault. Several, or one at an end of the scale, are a rest.
+    values, counts = np.unique(runs.values[runs.lengths >= reference.stuck_rows], return_counts=True)
+    is_end_of_scale = np.isin(runs.values, [0, runs.values.min(), runs.values.max()])
+    at_ends = runs.values[is_end_of_scale & (runs.lengths > reference.stuck_rows / 2)]
+    reference.resting_values = np.union1d(values[counts > 1], at_ends).tolist()
     resting = runs.lengths[np.isin(runs.values, reference.resting_values)]
     # A sensor that is mostly at rest, such as a rain gauge, may rest for any time.
     if 0 < resting.sum() < runs.lengths.sum() / 2:
@@ -171,6 +175,22 @@ def _describe_runs(reference: SensorReference, runs: Runs) -> None:
     steps = runs.mean_steps(np.full(len(runs.values), reference.deviation or 1))
     if np.isfinite(steps).sum() > 4 * WINDOW:
         reference.min_step = float(np.nanmin(steps) * (reference.deviation or 1) / _QUIET_FACTOR)
+
+
+def _describe_peers(sensors: list[SensorReference], reliance: Floats, values: Floats) -> None:
+    candidates = np.flatnonzero([sensor.far is not None for sensor in sensors])
+    for position in candidates[reliance[candidates] >= MIN_ALERT_RELIANCE]:
+        for peers, coefficients, residuals in choose_peers(values, position, candidates):
+            residuals = np.sort(residuals)
+            margin = _USUAL_MARGIN * np.ptp(np.quantile(residuals, [_RARE_SHARE / 2, 1 - _RARE_SHARE / 2]))
+            estimate = PeerEstimate(
+                peers=peers.tolist(),
+                weights=coefficients[:-1].tolist(),
+                intercept=coefficients[-1],
+                below=margin + abs(residuals[_EXTREMES - 1]),
+                above=margin + abs(residuals[-_EXTREMES]),
+            )
+            sensors[position].estimates.append(estimate)
 
 
 def _gap_limit(is_gap: Flags, machines: Rows) -> int:

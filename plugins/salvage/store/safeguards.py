@@ -10,6 +10,18 @@ MIN_REVIEW_HARM = 0.15
 """Gaps that cost less than this share of the weighted confidence never call for a review."""
 
 
+class PeerEstimate(Record):
+    """A sensor's reading as a linear function of other features."""
+
+    peers: list[int]
+    """Their positions among the model's features."""
+    weights: list[float]
+    intercept: float
+    below: float
+    above: float
+    """How far under and over the estimate a usual reading may lie."""
+
+
 class SensorReference(Record):
     """How one feature behaved in the training rows. A limit that is None is not checked."""
 
@@ -22,6 +34,8 @@ class SensorReference(Record):
     """A single reading outside these limits is distrusted."""
     usual: tuple[float, float] | None = None
     """Readings that stay outside these limits are distrusted."""
+    estimates: list[PeerEstimate] = Field(default=[])
+    """None or two. Readings that stay far from both are distrusted."""
     min_step: float | None = None
     """Readings whose changes stay smaller than this, on average, are distrusted."""
     stuck_rows: int | None = None

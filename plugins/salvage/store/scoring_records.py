@@ -92,6 +92,8 @@ class MachineState(Record):
     """That of the newest row of its last batch, in microseconds or as the time column counts."""
     levels: dict[str, float]
     """The median of each sensor's last readings, for the few that the model relies on most."""
+    disagreements: dict[str, float] = Field(default={})
+    """The same of their distance from what their peers say."""
 
 
 class SensorReport(Record):
