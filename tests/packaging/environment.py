@@ -16,6 +16,7 @@ from scripts.local_airflow import PROJECT, LocalAirflow
 from tests.cluster.pages import report_page
 from tests.cluster.stores import program
 from tests.prepared import PLANT_ROLES
+from tests.servers import connection_variable
 
 
 def uv(*arguments):
@@ -49,7 +50,8 @@ class Environment:
 
     def airflow_from_git(self, folder, repository):
         """With no DAG folder of its own, but a Git bundle of the repository's."""
-        arguments = {"tracking_ref": "main", "subdir": "dags", "repo_url": str(repository)}
+        arguments = {"tracking_ref": "main", "subdir": "dags", "git_conn_id": "repository"}
+        self.env |= dict([connection_variable("repository", conn_type="git", host=str(repository))])
         bundle = {"name": "plant", "classpath": "airflow.providers.git.bundles.git.GitDagBundle", "kwargs": arguments}
         return self._set_up(
             folder,
@@ -70,7 +72,8 @@ def check_dags(airflow):
 
     def succeed(dag_id, run_id):
         def no_retry():
-            assert not airflow.errors(dag_id, run_id)
+            errors = airflow.errors(dag_id, run_id)
+            assert not errors, errors
 
         assert airflow.finish(dag_id, run_id, 1800, no_retry) == "success"
         return run_id

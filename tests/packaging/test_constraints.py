@@ -88,7 +88,7 @@ def test_the_dags_of_a_git_bundle_run_and_the_sensor_fetches_its_connection(cons
         assert sensor_state(waiting) == "deferred"
         add_reading()
         assert airflow.finish("waiting", waiting, 120) == "success"
-    assert "Could not look" not in (airflow.home / "triggerer.log").read_text()
+    assert not any("Could not look" in log.read_text() for log in airflow.home.rglob("*.log"))
     suites = yaml.safe_load((airflow.home / "salvage/plant/manifest.json").read_text())["settings"]["guards"]["folder"]
     assert suites.startswith(str(airflow.home / "bundles"))
 
