@@ -17,3 +17,5 @@ RUN uv pip install --system --no-cache --compile-bytecode --no-deps .
 
 USER airflow
 ENV AIRFLOW_HOME=/home/airflow AIRFLOW_CONFIG=/secrets/airflow.cfg
+# The kernels are cached in this user's home, so that no container compiles them during its first run.
+RUN python -c "import salvage; salvage.compile_kernels()"

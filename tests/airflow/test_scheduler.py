@@ -85,7 +85,8 @@ def prepare_runs(server, name):
 
 def test_daily_exports_give_the_right_runs_and_rows(server, folder, shared):
     header, *lines = (shared / "data/files/wastewater_historian.txt").read_text().splitlines()
-    watcher, root = "salvage_watch_historian", Connections().locate(folder / "historian-out")
+    watcher = "salvage_watch_historian"
+    root = Connections().locate(folder / "historian-out")
     server.api("PATCH", f"dags/{watcher}", {"is_paused": False})
 
     def day(number):

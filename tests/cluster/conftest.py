@@ -42,7 +42,8 @@ class Cluster(LocalAirflow):
 
     def worker(self, name):
         """Like a container, it has its own home and temporary folder, and shares only code and settings."""
-        (home := self.folder / name).mkdir()
+        home = self.folder / name
+        home.mkdir()
         env = self.env | dict.fromkeys(["AIRFLOW_HOME", "HOME", "TMPDIR"], str(home))
         command = ["airflow", "celery", "worker", "--skip-serve-logs", "--celery-hostname", f"celery@{name}"]
         return background(command, home / "worker.log", env, home)
@@ -76,7 +77,8 @@ def create_database(url, password):
 def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     redis_port = free_port()
-    (secrets := folder / "secrets").mkdir()
+    secrets = folder / "secrets"
+    secrets.mkdir()
     with ExitStack() as stack:
         database = stack.enter_context(postgres_server())
         store = stack.enter_context(object_store(secrets, folder / "s3"))

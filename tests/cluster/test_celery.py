@@ -24,7 +24,9 @@ from tests.cluster.pages import report_page
 from tests.packaging.test_compose import compose_services, secrets_in
 
 pytestmark = pytest.mark.cluster
-PREPARE, TRAIN, SCORE = "salvage_prepare", "salvage_train", "salvage_score"
+PREPARE = "salvage_prepare"
+TRAIN = "salvage_train"
+SCORE = "salvage_score"
 # Four files of 2,016 rows by 34 columns. A shard of 3,000 rows ends between the row groups of a file.
 CELLS_PER_TASK = 34 * 3000
 

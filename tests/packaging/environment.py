@@ -43,7 +43,8 @@ class Environment:
         """With copies of the DAGs and, if `mounted`, of the plugins folder."""
         for name in ["dags", "plugins"] if mounted else ["dags"]:
             shutil.copytree(PROJECT / name, folder / name)
-        (datasets := folder / "include/datasets").mkdir(parents=True)
+        datasets = folder / "include/datasets"
+        datasets.mkdir(parents=True)
         pq.write_table(plant(1000), datasets / "plant.parquet")
         (datasets / "plant.yaml").write_text(yaml.safe_dump(PLANT_ROLES | {"source": "plant.parquet", "top_k": 2}))
         return self._set_up(folder)

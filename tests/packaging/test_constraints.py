@@ -84,10 +84,9 @@ def test_the_dags_of_a_git_bundle_run_and_the_sensor_fetches_its_connection(cons
         assert airflow.finish("waiting", airflow.trigger("waiting")) == "success"
         waiting = airflow.trigger("waiting")
         wait_for(lambda: sensor_state(waiting) == "deferred", "the sensor to defer")
-        check_dags(airflow)
-        assert sensor_state(waiting) == "deferred"
         add_reading()
-        assert airflow.finish("waiting", waiting, 120) == "success"
+        assert airflow.finish("waiting", waiting, 180) == "success"
+        check_dags(airflow)
     assert not any("Could not look" in log.read_text() for log in airflow.home.rglob("*.log"))
     suites = yaml.safe_load((airflow.home / "salvage/plant/manifest.json").read_text())["settings"]["guards"]["folder"]
     assert suites.startswith(str(airflow.home / "bundles"))

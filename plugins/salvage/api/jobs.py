@@ -93,6 +93,8 @@ def train(
 
     resolved, root = resolve_output(dataset)
     changes = resolved.training.model_dump(exclude_defaults=True, exclude=_FIXED_BY_THE_RUN) if resolved else {}
+    if "estimator" in changes:
+        changes.setdefault("parameters", {})  # those of the run may be another estimator's
     if estimator:
         allow_estimator(estimator)
         changes |= {"estimator": estimator, "parameters": {}}
