@@ -139,6 +139,13 @@ def test_sheets_with_the_same_names_are_one_table(read):
     assert found.reading.notes == ["the small sheet 'About' has other columns, and is left out"]
 
 
+def test_a_small_sheet_with_some_of_the_names_is_never_left_out(read):
+    january = [["n", "a", "b"], *([n, 1, 2] for n in range(300))]
+    assert len(read(xlsx(January=january, February=[["n", "a", "c"], [300, 1, 2]])).table) == 301
+    with pytest.raises(InputError, match="set sheet"):
+        read(xlsx(January=january, February=[["n", "a", "c", "d"], [300, 1, 2, 3]]))
+
+
 def test_a_stray_far_cell_on_another_sheet_does_not_matter(read):
     book = openpyxl.load_workbook(io.BytesIO(xlsx(data=[["a", "b"], [1, 2]], junk=[["x"]])))
     book["junk"]["XFD1048576"] = 1

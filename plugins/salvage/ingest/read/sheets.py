@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from functools import partial
 from html import unescape
-from itertools import chain
 from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from salvage.errors import InputError, unknown_name
 from salvage.ingest.read.delimited import open_delimited
-from salvage.ingest.read.raw_table import NO_COMMAS, RESPELLED, RawTable
+from salvage.ingest.read.raw_table import NO_COMMAS, RESPELLED, Block, RawTable
 from salvage.ingest.read.streams import Content
 from salvage.settings.reading import Reading
 
@@ -31,7 +30,7 @@ _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 def open_workbook(content: Content, options: Reading) -> RawTable:
-    """Open the named sheet, or else the largest and all others that have its columns."""
+    """Open the named sheet, or else the largest and all others that have most of its columns."""
     sheets = [sheet for sheet in _load(content, options.sheet) if sheet.height]
     sizes = {sheet.name: sheet.height * sheet.width for sheet in sheets}
     if not sheets:
@@ -45,27 +44,28 @@ def open_workbook(content: Content, options: Reading) -> RawTable:
             table = main if sheet is largest else _open_sheet(sheet, options)
         except InputError:
             table = None
-        if table and (table is main or _have_same_columns(main, table)):
+        names = _names(table) if table else set()
+        shared = names & _names(main)
+        is_large = min(sheet.height, sheet.width) > 1 and sizes[sheet.name] > NOTES_SHARE * sizes[largest.name]
+        if table and (table is main or len(shared) * 2 > max(len(names), len(_names(main)))):
             tables[sheet.name] = table
-        elif min(sheet.height, sheet.width) > 1 and sizes[sheet.name] > NOTES_SHARE * sizes[largest.name]:
+        elif is_large or len(shared) > 1:
             raise InputError(f"it has different tables on several sheets; set sheet to one of {list(sizes)[:20]}")
         else:
             notes.append(f"the small sheet {sheet.name!r} has other columns, and is left out")
-    main.notes += notes
-    return RawTable(
-        blocks=lambda: chain.from_iterable(table.blocks() for table in tables.values()),
-        how=[f"sheet {' and '.join(map(repr, tables))}", *main.how],
-        traits=RESPELLED | NO_COMMAS,
-        renamed=main.renamed,
-        unnamed=set().union(*(table.unnamed for table in tables.values())),
-        notes=main.notes,
-    )
+
+    def blocks() -> Iterator[Block]:
+        for table in tables.values():
+            yield from table.blocks()
+            notes.extend(note for note in table.notes if note not in notes)
+
+    how = [f"sheet {' and '.join(map(repr, tables))}", *main.how]
+    unnamed = set().union(*(table.unnamed for table in tables.values()))
+    return RawTable(blocks, how, RESPELLED | NO_COMMAS, main.renamed, unnamed, notes=notes)
 
 
-def _have_same_columns(first: RawTable, second: RawTable) -> bool:
-    """Tell whether two sheets continue each other, though one may have gained a sensor."""
-    fewer, more = sorted((table.sample.keys() - table.unnamed for table in (first, second)), key=len)
-    return fewer <= more and len(fewer) * 2 > len(more)
+def _names(table: RawTable) -> set[str]:
+    return table.sample.keys() - table.unnamed
 
 
 def _load(content: Content, wanted: str | None) -> list[CalamineSheet]:
