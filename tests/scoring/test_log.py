@@ -23,12 +23,16 @@ def test_a_second_machine_with_the_same_times_is_scored_once(mill):
     assert mill.scores()["machine"].tolist() == ["B"] * WEEK + ["A"] * WEEK
 
 
-def test_both_passes_of_the_repeated_autumn_hour_are_scored(mill):
-    summer = pd.date_range("2026-10-25 01:00", "2026-10-25 02:50", freq="10min")
-    winter = pd.date_range("2026-10-25 02:00", "2026-10-25 03:50", freq="10min")
-    for number, times in enumerate([summer, winter]):
-        batch = mill.score(f"{number}.csv", week(number)[:12].assign(time=times), timezone="Europe/Berlin")
-        assert (batch.rows, batch.rescored_rows) == (12, 0)
+@pytest.mark.parametrize("is_first_kept", [True, False])
+@pytest.mark.parametrize(("first_start", "rows"), [("01:00", 12), ("02:00", 6)])
+def test_both_passes_of_the_repeated_autumn_hour_are_scored(mill, first_start, rows, is_first_kept):
+    for number, start in enumerate([first_start, "02:00"]):
+        times = pd.date_range(f"2026-10-25 {start}", periods=rows, freq="10min")
+        batch = mill.score(f"{number}.csv", week(number)[:rows].assign(time=times), timezone="Europe/Berlin")
+        assert (batch.rows, batch.rescored_rows) == (rows, 0)
+        assert isinstance(mill.score(timezone="Europe/Berlin"), Skipped)
+        if not is_first_kept:
+            (mill.folder / f"live/{number}.csv").unlink()
     assert mill.scores()["time"].diff()[1:].unique().tolist() == [pd.Timedelta("10min")]
 
 

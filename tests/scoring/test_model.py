@@ -1,5 +1,6 @@
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 
 from salvage import InputError, load_model
@@ -63,3 +64,17 @@ def test_an_earlier_model_is_loaded_by_its_id(mill):
     assert load_model(mill.root, id=first).id == first
     with pytest.raises(InputError, match="no promoted model 'other'"):
         load_model(mill.root, id="other")
+
+
+def test_a_what_if_table_has_no_stuck_sensors(strength_model):
+    variants = week(0).dropna().iloc[[0] * 20].assign(temp=np.linspace(64, 76, 20))
+    alone = [strength_model.predict(variants[row : row + 1])[0] for row in range(20)]
+    assert strength_model.predict(variants) == pytest.approx(alone)
+
+
+def test_a_new_category_of_a_main_feature_is_a_gap_under_review(plant):
+    table = plant.simulate().to_pandas()
+    table["bad"] = ((table["valve"] == "open") ^ (table["a"] > 1.2)).astype(int)
+    plant.train(pa.Table.from_pandas(table))
+    scores = load_model(plant.root).score(table[:2].assign(valve=["open", "OFFEN"]))
+    assert scores["review_reason"].fillna("").tolist() == ["", "valve is far outside its training range"]

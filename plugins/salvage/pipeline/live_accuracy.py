@@ -1,5 +1,6 @@
 """Joining labels to the scores that stood when they arrived, and storing what that says about each model."""
 
+import logging
 from datetime import UTC, datetime
 
 import numpy as np
@@ -11,11 +12,14 @@ from salvage.core.grammar import parse_numbers
 from salvage.core.keys import Keys, RowKey, is_among, key_text, value_hashes
 from salvage.core.storage import Location
 from salvage.core.tables import Column, numbers, observed_flags
+from salvage.errors import InputError
 from salvage.pipeline.new_rows import KeyedTable
 from salvage.store import registry, score_log
 from salvage.store.keys import positions
 from salvage.store.scoring_records import Batch, LiveAccuracy
 from salvage.store.training_records import Label, ModelCard
+
+log = logging.getLogger(__name__)
 
 _LABELLED = "scores/labelled.parquet"
 _SCHEMA = pa.schema(
@@ -42,6 +46,14 @@ def update(rows: KeyedTable) -> None:
     A label keeps the score that it first met, so no later score of its row can change the accuracy.
     Two runs at once may drop each other's labels; the next run that reads them adds them again.
     """
+    try:
+        _update(rows)
+    except InputError as error:
+        # A damaged old batch must not stop new rows and models. `salvage verify` reports it.
+        log.warning("Live accuracy is not updated: %s", error)
+
+
+def _update(rows: KeyedTable) -> None:
     root = rows.root
     target = rows.dataset.target
     if target is None or target not in rows.table.schema.names or not score_log.ledger(root).last():
@@ -65,13 +77,18 @@ def update(rows: KeyedTable) -> None:
 
     wanted = [score_log.ledger(root).read(number) for number in np.unique(batches[is_new]).tolist()]
     cards = {model: _card(root, model) for model in {batch.model for batch in wanted}}
+    # These labels say nothing about a model of another target.
+    cards = {model: card for model, card in cards.items() if card.target == target}
+    wanted = [batch for batch in wanted if batch.model in cards]
+    if not wanted:
+        return
     joined = []
     for batch, scores in zip(wanted, score_log.read_batches(root, wanted), strict=True):
         own = np.flatnonzero(is_new & (batches == batch.number))
         found = _join(batch, scores, keys[own], labels.take(own), cards[batch.model], rows.key)
         joined.append(pa.table(found | {"label": hashes[own]}).select(_SCHEMA.names).cast(_SCHEMA))
     added = pa.concat_tables(joined)
-    labelled = pa.concat_tables([stored.filter(~is_among(np.asarray(stored["key"]), keys[is_new])), added])
+    labelled = pa.concat_tables([stored.filter(~is_among(np.asarray(stored["key"]), np.asarray(added["key"]))), added])
     # The figures go first: after a kill between the two, the labels still count as new.
     _save_figures(root, labelled, added, cards)
     sink = pa.BufferOutputStream()

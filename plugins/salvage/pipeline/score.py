@@ -25,6 +25,7 @@ from salvage.ingest import Ingested, ingest
 from salvage.pipeline import describe_scoring, live_accuracy, scoring_guards
 from salvage.pipeline.new_rows import KeyedTable, current_watermark, input_hashes, unscored
 from salvage.pipeline.progress import report_progress
+from salvage.pipeline.second_pass import moved_to_second_pass
 from salvage.store import registry, score_log, watermark
 from salvage.store.attempt import Attempt, Skipped
 from salvage.store.keys import save_keys
@@ -53,7 +54,12 @@ def plan(attempt: Attempt, connections: Connections, settled_only: bool = False)
         require_intact(attempt.root, [card.file])
         attempt.save(load_suite(dataset.guards, "scores"), "scores")
         attempt.save(users_own(dataset.guards, "source"), "source")
-        attempt.save(_ingest(attempt, connections, card, settled_only))
+        ingested = attempt.save(_ingest(attempt, connections, card, settled_only))
+        moved = moved_to_second_pass(_keyed_table(attempt), attempt.folder / "second-pass.parquet")
+        if moved:
+            ingested.table = moved
+            ingested.notes.append("The rows are read as the second pass of the hour that the clocks repeat")
+            attempt.save(ingested)
         rows = _keyed_table(attempt)
         require_a_feature(card.features, rows.table.schema.names, unlabelled(dataset).title)
         score_log.remove_leftovers(attempt.root)

@@ -68,6 +68,9 @@ class Model:
     and a distrusted reading are gaps. They apply no markers or valid ranges (read files with `salvage.read`), and
     publish nothing. `history` holds earlier rows: they show stuck sensors, and feed trailing statistics and fills.
 
+    `score` takes its rows for consecutive readings. `predict` and `predict_proba` do so only if they have times or a
+    history, so that a table which varies one sensor and holds the others, as for a what-if, has no stuck sensors.
+
     Attributes:
         id: The model's id, as `salvage models` lists it.
         features: The columns that it reads.
@@ -99,7 +102,9 @@ class Model:
             array([0, 0, 1])
         """
         columns, earlier = self._columns(rows, history)
-        predictions = self.fitted.decide(self._answer(columns, slice(None), earlier).values)
+        predictions = self.fitted.decide(
+            self._answer(columns, slice(None), earlier, is_series=history is not None).values
+        )
         return np.array(self.classes)[predictions.astype(int)] if self.classes else predictions
 
     def predict_proba(self, rows: Any, history: Any = None) -> np.ndarray:
@@ -112,7 +117,7 @@ class Model:
         if not self.classes:
             raise InputError(f"the model {self.id} predicts a quantity, so it has no probabilities; use predict")
         columns, earlier = self._columns(rows, history)
-        return self._answer(columns, slice(None), earlier).values
+        return self._answer(columns, slice(None), earlier, is_series=history is not None).values
 
     def score(self, rows: Any, history: Any = None) -> Any:
         """Return each row's prediction and how far to trust it, as the same kind of table.
@@ -162,19 +167,22 @@ class Model:
         roles = [*self.safeguards.machine, *self.safeguards.time]
         return self.fitted.windows(table, wanted, self.checker.context_rows, roles)
 
-    def check(self, columns: Columns, history: Columns | None) -> Readings:
-        """Compare the readings with those of the training rows."""
+    def check(self, columns: Columns, history: Columns | None, is_series: bool = True) -> Readings:
+        """Compare the readings with those of the training rows. Rows with distinct times are always a series."""
         pieces = [history, columns] if history else [columns]
         encoded = [self.fitted.encoder.encode(piece) for piece in pieces]
         values = np.concatenate(encoded) if history else encoded[0]
         series = MachineTimes.of(pieces, self.safeguards.machine, self.safeguards.time)
-        return Readings(values, self.checker.check(values, series), series, len(values) - len(encoded[-1]))
+        statuses = self.checker.check(values, series, follow_runs=is_series or series.is_timed)
+        return Readings(values, statuses, series, len(values) - len(encoded[-1]))
 
     def _columns(self, rows: Any, history: Any) -> tuple[Columns, Columns | None]:
         columns = _by_name(rows)
         require_a_feature(self.features, columns, "the table")
         for name in self.features:
-            if name in columns and name not in self.fitted.encoder.levels and is_text(value_type(columns[name].type)):
+            if name not in columns or pa.types.is_floating(columns[name].type):
+                continue
+            if name not in self.fitted.encoder.levels and is_text(value_type(columns[name].type)):
                 self._report_words(name, columns[name])
         return columns, None if history is None else _by_name(history)
 
@@ -185,17 +193,20 @@ class Model:
             message = f"{name!r} holds words among its numbers, such as {word!r}; {is_word.sum():,} taken as missing"
             warnings.warn(message, stacklevel=4)
 
-    def _answer(self, columns: Columns, own: Flags | slice, history: Columns | None) -> _Answered:
-        readings = self.check(columns, history)
+    def _answer(
+        self, columns: Columns, own: Flags | slice, history: Columns | None, is_series: bool = True
+    ) -> _Answered:
+        readings = self.check(columns, history, is_series)
         start = readings.history_rows
         is_distrusted = readings.statuses >= Status.FAR
         columns = with_gaps(columns, self.features, is_distrusted[start:])
         history = history and with_gaps(history, self.features, is_distrusted[:start])
-        answers = self.fitted.answer(columns, own, history)
+        trusted = np.where(is_distrusted[start:][own], np.nan, readings.values[start:][own])
+        answers = self.fitted.answer(columns, own, history, trusted)
         values = answers.values
         if self.safeguards.calibration:
             values = uncertainty.calibrated(self.safeguards.calibration, values, answers.missing @ self.fitted.reliance)
-        return _Answered(answers, values, readings.values[start:][own], readings.statuses[start:][own])
+        return _Answered(answers, values, trusted, readings.statuses[start:][own])
 
     def _is_untrusted(self, statuses: Statuses) -> Flags:
         reliance = self.fitted.reliance

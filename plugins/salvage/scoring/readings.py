@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from salvage.core.arrays import without
 from salvage.core.keys import Keys, RowKey, key_time
 from salvage.core.rows import Rows
 from salvage.core.tables import Column, Flags, Floats, numbers, plain, row_count
@@ -70,6 +70,11 @@ class MachineTimes:
             machines.append(RowKey(machine=machine).machine_hashes(roles) if machine else np.zeros(rows, np.uint64))
             times.append(_times(roles, time, rows))
         return cls(np.concatenate(machines), np.concatenate(times))
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the rows are readings along time, and not, say, variants of one row."""
+        return len(np.unique(self.times[np.isfinite(self.times)])) * len(np.unique(self.machines)) > len(self.times) / 2
 
     def in_order(self) -> tuple[Rows, Rows]:
         """Return the rows by machine and then by time, and the number of the machine at each of those places."""
@@ -168,6 +173,7 @@ class ReadingChecker:
         self.watched = watched_sensors(reliance)
         self.safeguards = safeguards
         self.far = np.array([sensor.far or unlimited for sensor in safeguards.sensors]).T
+        self.unseen = np.array([sensor.unseen for sensor in safeguards.sensors], float)
         self.references = [safeguards.sensors[position] for position in self.watched]
         self.usual = np.array([sensor.usual or unlimited for sensor in self.references]).reshape(-1, 2).T
         self.min_steps = np.array([sensor.min_step or np.nan for sensor in self.references])
@@ -182,12 +188,12 @@ class ReadingChecker:
             limits += [sensor.gap_rows, sensor.stuck_rows or 0, sensor.resting_rows or 0]
         return min(max(limits), _MAX_CONTEXT_ROWS)
 
-    def check(self, values: Floats, series: MachineTimes) -> Statuses:
+    def check(self, values: Floats, series: MachineTimes, follow_runs: bool = True) -> Statuses:
         """`values` has a column for each of the model's features, and NaN for a gap."""
         is_gap = unexpected_gaps(values, series.machines, self.safeguards.unequipped)
         statuses = is_gap.astype(np.uint8)
-        statuses[(values < self.far[0]) | (values > self.far[1])] = Status.FAR
-        if len(values) < _FAR_RUN or not len(self.watched):
+        statuses[(values < self.far[0]) | (values > self.far[1]) | (values == self.unseen)] = Status.FAR
+        if not follow_runs or len(values) < _FAR_RUN or not len(self.watched):
             return statuses
         order, machines = series.in_order()
         by_sensor = values.T[self.watched][:, order]
@@ -269,5 +275,5 @@ def with_gaps(columns: Mapping[Any, Column], features: list[str], is_hidden: Fla
     for position in np.flatnonzero(is_hidden.any(axis=0)):
         name = features[position]
         if name in result:
-            result[name] = pc.if_else(is_hidden[:, position], None, plain(result[name]))
+            result[name] = without(pa.chunked_array([plain(result[name])]).combine_chunks(), is_hidden[:, position])
     return result

@@ -146,6 +146,8 @@ def _describe(model: FittedModel, sample: _Sample) -> list[SensorReference]:
             continue
         if name in model.encoder.levels:
             reference.typical = float(np.bincount(readings.astype(int)).argmax())
+            unseen = model.encoder.levels[name].index(None)
+            reference.unseen = unseen if np.mean(readings == unseen) < _RARE_SHARE / 2 else None
             continue
         core = readings.clip(lows[position], highs[position])
         reference.typical = float(medians[position])

@@ -32,6 +32,8 @@ class SensorReference(Record):
     deviation: float | None = None
     far: tuple[float, float] | None = None
     """A single reading outside these limits is distrusted."""
+    unseen: float | None = None
+    """The code of all new categories, which are distrusted if training had hardly any rare ones."""
     usual: tuple[float, float] | None = None
     """Readings that stay outside these limits are distrusted."""
     estimates: list[PeerEstimate] = Field(default=[])

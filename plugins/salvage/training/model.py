@@ -89,15 +89,20 @@ class FittedModel:
         """Return the quantity, or the position of the class."""
         return self.metric.predict(values)
 
-    def answer(self, columns: Table, rows: Flags | slice = slice(None), history: Any = None) -> Answers:
-        """Answer these rows. The other rows, and those of `history`, are their past."""
+    def answer(
+        self, columns: Table, rows: Flags | slice = slice(None), history: Any = None, encoded: Matrix | None = None
+    ) -> Answers:
+        """Answer these rows. The other rows, and those of `history`, are their past.
+
+        `encoded` holds their features as the encoder gives them, if the caller has those already.
+        """
         numbers = np.arange(row_count(columns))[rows]
         if history is not None and not isinstance(history, dict):
             history = {str(name): column for name, column in named_columns(history).items()}
         tables = [history, columns] if history else [columns]
         series = self.clock.sort(tables) if self.clock and (self.derived or self.correction) else None
         numbers += row_count(history) if history else 0
-        answers = self._answer(tables, series, numbers)
+        answers = self._answer(tables, series, numbers, encoded)
         if series is None or self.correction is None:
             return answers
         shifts = self._shifts(tables, series, numbers, answers.values[:, 0])[:, None]
@@ -147,10 +152,10 @@ class FittedModel:
         width = len(self.features)
         return 100 * (width - missing.sum(axis=1)) / width, (100 * (1 - harm)).clip(0, 100).round(6)
 
-    def _answer(self, tables: list[Table], series: Series | None, rows: Rows) -> Answers:
+    def _answer(self, tables: list[Table], series: Series | None, rows: Rows, encoded: Matrix | None = None) -> Answers:
         """`rows` counts through the tables, one after the other."""
         width = len(self.features)
-        inputs = self._encode(tables, rows, self.features)
+        inputs = self._encode(tables, rows, self.features) if encoded is None else encoded
         if self.clock and series and self.derived:
             derived = derive(self.derived, lambda name: _stacked(tables, name), self.clock, series, rows)
             inputs = np.hstack([inputs, derived])
