@@ -231,3 +231,9 @@ def test_a_word_does_not_turn_a_numeric_target_into_classes(plant, later):
         plant.ingest(target="y")
     assert plant.ingest(target="y", columns={"y": {"missing": ["pending"]}})["y"][1::2] == [1.5, None]
     assert plant.ingest(target="y", columns={"y": {"text": True}})["y"][1::2] == ["1.5", "pending"]
+
+
+def test_read_warns_of_a_word_that_it_takes_for_a_gap(plant):
+    file = plant.export("a.csv", a=[*(n + 0.5 for n in range(200)), "kaputt"], b=range(201))
+    with pytest.warns(UserWarning, match="'kaputt' is read as missing in 1 cell"):
+        assert salvage.read(file)["a"].null_count == 1

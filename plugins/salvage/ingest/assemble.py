@@ -93,8 +93,10 @@ def read(
         cache = Cache(Connections().locate(scratch))
         ingested = _Steps(Source.parse({"source": path} | roles | settings), cache, Connections()).ingested()
         table = IngestedTable(cache.root, ingested.table).read()
-    for skipped in ingested.skipped:
-        warnings.warn(f"skipped {skipped.reason}", stacklevel=2)
+    # The caller gets no report, so what was left out or taken for a gap is a warning.
+    guesses = [note for note in ingested.notes if "is read as missing" in note]
+    for message in [f"skipped {file.reason}" for file in ingested.skipped] + guesses:
+        warnings.warn(message, stacklevel=2)
     columns = [with_nulls(column).cast(column.type) for column in table.columns]
     return pa.Table.from_arrays(columns, schema=table.schema)
 

@@ -63,7 +63,10 @@ def aggregate(
     With a `period`, each row is combined with those of its `group` up to that long before its `time`.
     """
     places = {name: str(place) for place, name in enumerate(columns)}
-    frame = keys.hstack([pl.Series(places[name], with_nulls(column)) for name, column in columns.items()])
+    values = pa.table({places[name]: with_nulls(column) for name, column in columns.items()})
+    frame = keys.hstack(pl.DataFrame(pl.from_arrow(values, rechunk=False)))
+    if keys["group"].is_sorted():  # Polars then takes slices, and hashes nothing
+        frame = frame.set_sorted("group")
     expressions = [_expression(places[output.column], output).alias(f"out {n}") for n, output in enumerate(outputs)]
     if period is None:
         result = frame.group_by("group", maintain_order=True).agg(expressions)

@@ -1,6 +1,7 @@
 """One stretch of time on its new rows: pivoted, gridded and held."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from salvage.core.arrays import whole
 from salvage.core.tables import Column, Floats, plain, with_nulls
 from salvage.errors import InputError
 from salvage.ingest.results import Counts, add_counts
@@ -25,13 +27,12 @@ _ROW_KEY = ["slot", "series", "turn"]
 
 @dataclass(frozen=True)
 class _Sensor:
-    """One column of the result: its `cells`, which belong in `rows`, and the readings that can be held."""
+    """One column of the result: its `cells`, the `rows` that they belong in, and what they were made from."""
 
     output: Output
     rows: Rows
     cells: Column
-    readings: pl.DataFrame | None
-    values: Column
+    readings: Readings
 
 
 class Stretch:
@@ -65,7 +66,6 @@ class Stretch:
                 "time": times,
                 "slot": np.floor(times / self.grid) * self.grid if self.grid else times,
                 "series": series_codes(readings, table.key.series),
-                "holder": series_codes(readings, self.holder),
             }
         ).with_row_index("sample")
         self.index = self.index.with_columns(turn=self._turns(readings))
@@ -79,7 +79,15 @@ class Stretch:
             groups = long_readings(readings, table.layout, source, self.row_of >= 0, counts)
         else:
             groups = wide_readings(readings.drop_columns(table.key.columns), source, self.row_of >= 0, counts)
-        self.sensors = [sensor for group in groups for sensor in self._sensors(group)]
+        self.sensors = self._sensors(list(groups))
+        self.times = times
+        self.slots = self.rows["slot"].to_numpy()
+        if source.longest_hold:
+            # Numbers that put readings, and the rows among them, in the order of their holder and then of time.
+            holders = np.unique(series_codes(readings, self.holder), return_inverse=True)[1] * (len(times) + 1)
+            self.reading_order = holders + np.arange(len(times))
+            self.row_start = holders[self.rows["sample"].to_numpy()] if self.holder else np.zeros(len(self.rows), int)
+            self.row_order = self.row_start + np.searchsorted(times, self.slots, "right")
         if len(self.rows) * len(self.sensors) > MAX_CELLS:
             raise InputError(
                 f"{source.title}: {len(times):,} readings would be spread over {len(self.rows):,} rows of "
@@ -95,12 +103,15 @@ class Stretch:
 
     def batches(self) -> Iterator[pa.Table]:
         schema = self.schema
-        for rows in self.rows.iter_slices(max(1024, BATCH_CELLS // len(schema))):
+        size = max(1024, BATCH_CELLS // len(schema))
+        for first in range(0, len(self.rows), size):
+            rows = self.rows.slice(first, size)
             columns = self.keys.take(rows["sample"].to_arrow()).columns if self.keys.num_columns else []
             if not self.keeps_rows:
                 slots = rows["slot"].cast(pl.Int64) if pa.types.is_timestamp(schema[0].type) else rows["slot"]
                 columns.insert(0, slots.to_arrow().cast(schema[0].type))
-            yield pa.table([*columns, *(self._cells(sensor, rows) for sensor in self.sensors)], schema=schema)
+            cells = [self._cells(sensor, first, first + len(rows)) for sensor in self.sensors]
+            yield pa.table(columns + cells, schema=schema)
 
     def _turns(self, readings: pa.Table) -> pl.Expr:
         """Number the rows that share a time and series, and must stay apart."""
@@ -118,9 +129,8 @@ class Stretch:
         series = self.table.key.series
         if self.grid and not series:
             steps = [np.arange(start // self.grid, end // self.grid + 1) * self.grid for start, end in periods]
-            zero = pl.lit(0, pl.UInt64)
             empty = pl.DataFrame({"slot": np.concatenate([np.zeros(0), *steps])})
-            empty = empty.with_columns(series=zero, holder=zero, turn=pl.lit(0, pl.UInt32))
+            empty = empty.with_columns(series=pl.lit(0, pl.UInt64), turn=pl.lit(0, pl.UInt32))
             rows = pl.concat([rows, empty], how="diagonal").unique(_ROW_KEY, keep="first")
         elif self.grid and self.holder == series and len(periods):
             # A machine or id has rows only while it is read or held.
@@ -132,50 +142,53 @@ class Stretch:
         names = key_frame(self.keys.take(rows["sample"].to_arrow()), [] if self.keeps_rows else series)
         return rows.sort("slot", *map(pl.lit, names), "turn").with_row_index("row")
 
-    def _sensors(self, group: Readings) -> Iterator[_Sensor]:
-        rows = self.row_of[group.rows]
-        fields = [pa.field(name, cells.type) for name, cells in group.values.items()]
-        outputs = [Output.of(field.name, field, None) for field in fields]
-        if self.grid:
-            outputs = [out for field in fields for out in Output.of_source(self.source, field, bool(self.table.layout))]
-            found, cells = aggregate(pl.DataFrame({"group": rows}), group.values, outputs)
-            rows = found["group"].to_numpy()
-        else:
-            cells = [plain(group.values[output.column]) for output in outputs]
-        order = np.argsort(rows)[np.count_nonzero(rows < 0) :]
-        for output, own in zip(outputs, cells, strict=True):
-            values = group.values[output.column]
-            readings = None
-            if self.source.hold_of(output.column) and output.how not in ("count", "std"):
-                is_reading = group.is_reading[output.column]
-                readings = self.index.select("time", "holder")[group.rows[is_reading]]
-                readings = readings.with_columns(
-                    reading=np.flatnonzero(is_reading), read_in=self.row_of[group.rows[is_reading]]
-                )
-            yield _Sensor(output, rows[order], own.take(order), readings, values)
+    def _sensors(self, groups: list[Readings]) -> list[_Sensor]:
+        """Tags of one type and aggregate are combined in one call, since each call has a fixed cost."""
+        outputs = [self._outputs(group) for group in groups]
+        alike = defaultdict(list)
+        for number, (group, own) in enumerate(zip(groups, outputs, strict=True)):
+            alike[tuple((group.values[output.column].type, output.how) for output in own)].append(number)
+        sensors = {}
+        stride = len(self.rows) + 1
+        for numbers in alike.values():
+            keys = np.concatenate([n * stride + self.row_of[groups[n].rows] + 1 for n in numbers])
+            names = groups[numbers[0]].values
+            columns = zip(*(groups[n].values.values() for n in numbers), strict=True)
+            values = {name: _concat(pieces) for name, pieces in zip(names, columns, strict=True)}
+            cells = list(values.values())
+            if self.grid:
+                found, cells = aggregate(pl.DataFrame({"group": keys}), values, outputs[numbers[0]])
+                keys = found["group"].to_numpy()
+            order = np.argsort(keys, kind="stable")
+            keys = keys[order]
+            cells = [plain(own).take(order) for own in cells]
+            for n in numbers:
+                first, stop = np.searchsorted(keys, [n * stride + 1, (n + 1) * stride])
+                rows = keys[first:stop] - n * stride - 1
+                pairs = zip(outputs[n], cells, strict=True)
+                sensors[n] = [_Sensor(output, rows, own[first:stop], groups[n]) for output, own in pairs]
+        return [sensor for number in sorted(sensors) for sensor in sensors[number]]
 
-    def _cells(self, sensor: _Sensor, rows: pl.DataFrame) -> Column:
+    def _outputs(self, group: Readings) -> list[Output]:
+        fields = [pa.field(name, cells.type) for name, cells in group.values.items()]
+        if not self.grid:
+            return [Output.of(field.name, field, None) for field in fields]
+        return [output for field in fields for output in Output.of_source(self.source, field, bool(self.table.layout))]
+
+    def _cells(self, sensor: _Sensor, start: int, stop: int) -> Column:
+        """Return one column of the rows from `start` up to `stop`."""
         output = sensor.output
-        offset = rows["row"][0]
-        first, last = np.searchsorted(sensor.rows, [offset, offset + len(rows)])
-        cells = sensor.cells.slice(first, last - first)
-        places = np.full(len(rows), -1)
-        places[sensor.rows[first:last] - offset] = np.arange(last - first)
-        if len(cells) < len(rows):
-            cells = take_or_null(cells, places)
+        first, last = np.searchsorted(sensor.rows, [start, stop])
+        cells = sensor.cells[first:last]
+        places = np.full(stop - start, -1)
+        places[sensor.rows[first:last] - start] = np.arange(last - first)
         is_unread = places < 0
-        if sensor.readings is not None:
-            latest = rows.select("slot", "holder").join_asof(
-                sensor.readings,
-                left_on="slot",
-                right_on="time",
-                by="holder" if self.holder else None,
-                tolerance=ticks(self.source.hold_of(output.column)),
-                check_sortedness=False,
-            )
-            held = latest["reading"].fill_null(-1).to_numpy().copy()
-            held[rows["row"].is_in(sensor.readings["read_in"].implode()).to_numpy()] = -1
-            filled = with_nulls(take_or_null(sensor.values, held)).cast(output.type, safe=False)
+        if is_unread.any():
+            cells = take_or_null(cells, places)
+        hold = ticks(self.source.hold_of(output.column))
+        if hold and cells.null_count and output.how not in ("count", "std"):
+            held = self._held(sensor.readings, output.column, hold, start, stop)
+            filled = with_nulls(take_or_null(sensor.readings.values[output.column], held)).cast(output.type, safe=False)
             add_counts(self.counts, {output.name: {HELD: len(filled) - filled.null_count}})
             cells = pc.coalesce(filled, cells)
             is_unread &= held < 0
@@ -184,3 +197,21 @@ class Stretch:
         if empty is not None:
             cells = pc.if_else(is_unread, fill_value(output.name, empty, output.type), cells)
         return cells
+
+    def _held(self, readings: Readings, name: str, hold: int, start: int, stop: int) -> Rows:
+        """Return, for each of these rows that has no reading, the place of the one that stands for it, or -1."""
+        places = np.flatnonzero(readings.is_reading[name])
+        if not len(places):
+            return np.full(stop - start, -1)
+        places = places[np.argsort(self.reading_order[readings.rows[places]], kind="stable")]
+        read = readings.rows[places]
+        latest = np.searchsorted(self.reading_order[read], self.row_order[start:stop]) - 1
+        stands = (latest >= 0) & (self.reading_order[read[latest]] >= self.row_start[start:stop])
+        stands &= self.slots[start:stop] - self.times[read[latest]] <= hold
+        own = self.row_of[read]
+        stands[own[(own >= start) & (own < stop)] - start] = False
+        return np.where(stands, places[latest], -1)
+
+
+def _concat(columns: Sequence[Column]) -> Column:
+    return columns[0] if len(columns) == 1 else pa.concat_arrays([whole(column) for column in columns])

@@ -56,7 +56,7 @@ def long_readings(
         options = Reading(missing=source.missing, columns=rules, decimal=source.decimal, target=source.target)
         given = pa.table({name: values.take(rows)})
         cleaned, reading = clean(given, options)
-        if not counted[rows].all():
+        if (reading.markers or reading.words) and not counted[rows].all():
             reading = clean(given.filter(counted[rows]), options)[1]
         add_counts(counts, reading.markers)
         add_counts(counts, {name: {WORD + word: cells for word, cells in reading.words.get(name, {}).items()}})
