@@ -130,7 +130,9 @@ def card(site, name):
 
 
 def last_run(site, dag_id):
-    return f"dags/{dag_id}/runs/{quote(site.runs(dag_id)[-1]['dag_run_id'], safe='')}"
+    """Those that the watcher started stay queued, and are left out."""
+    runs = [run for run in site.runs(dag_id) if not (run["conf"] or {}).get("settled_only")]
+    return f"dags/{dag_id}/runs/{quote(runs[-1]['dag_run_id'], safe='')}"
 
 
 def shown(page):
@@ -313,4 +315,5 @@ def test_a_waiting_approval_needs_attention_and_one_that_timed_out_says_so(page,
     assert "waits for approval" in card(site, "waits")
     open_tab(page, site, "approval").get_by_role("link", name="Approve or reject").click()
     expect(page.get_by_role("button", name="Approve", exact=True)).to_be_visible()
-    expect(page.get_by_role("link", name="full report")).to_be_visible()
+    report = page.get_by_role("link", name="full report").evaluate("link => link.href")
+    assert report == f"{site.url}/{last_run(site, 'approval')}/plugin/salvage"

@@ -1,6 +1,6 @@
 """What Airflow's database says about Salvage's runs. Only the API server imports this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -69,6 +69,7 @@ class _Search:
     last_run: int = 0
     runs: frozenset[int] = frozenset()
     """The DAG runs that held a newest XCom, or that had not ended."""
+    handles: tuple[Handle, ...] = ()
 
 
 _last_search = _Search()
@@ -91,12 +92,19 @@ def newest() -> tuple[list[Handle], list[Refusal]]:
     # By these two columns, every version of Airflow finds XComs through an index.
     in_dags = XComModel.dag_id.in_({run.dag_id for run in runs})
     handles, refusals = _read(_select().where(in_dags, XComModel.run_id.in_({run.run_id for run in runs})))
-    handles = list({(handle.dag_id, handle.task_id, handle.name): handle for handle in handles}.values())
+    # Clearing a task removes its XComs, but its dataset must stay listed while it runs again.
+    unfinished = {(run.dag_id, run.run_id) for run in runs if run.state not in _ENDED}
+    running = [replace(each, has_ended=False) for each in earlier.handles if (each.dag_id, each.run_id) in unfinished]
+    by_time = sorted([*running, *handles], key=lambda handle: handle.time)
+    handles = list({(handle.dag_id, handle.task_id, handle.name): handle for handle in by_time}.values())
     refusals = list({(refusal.dag_id, refusal.task_id): refusal for refusal in refusals}.values())
 
-    found_in = {(task.dag_id, task.run_id) for task in [*handles, *refusals]}
-    to_revisit = (run.id for run in runs if (run.dag_id, run.run_id) in found_in or run.state not in _ENDED)
-    _last_search = _Search(last_run, frozenset(to_revisit))
+    to_revisit = unfinished | {(task.dag_id, task.run_id) for task in [*handles, *refusals]}
+    run_ids = frozenset(run.id for run in runs if (run.dag_id, run.run_id) in to_revisit)
+    _last_search = _Search(last_run, run_ids, tuple(handles))
+    if {handle.name for handle in earlier.handles} - {handle.name for handle in handles}:
+        _last_search = _Search()  # a dataset's last run was deleted, so look for an earlier one
+        return newest()
     return (
         sorted((handle for handle in handles if handle.dag_id in existing), key=lambda handle: handle.time),
         [refusal for refusal in refusals if refusal.dag_id in existing],
