@@ -190,3 +190,9 @@ def test_a_slow_sensor_gets_the_line_that_aligns_it(tmp_path):
     text = words(published(tmp_path, columns, time="time"))
     assert "Fix first Align the sources" in text
     assert "hold: 1h" in text
+
+
+def test_a_backfill_says_that_it_is_not_the_present(tmp_path):
+    times = pa.array(range(0, 5 * 3600, 3600), pa.timestamp("s"))
+    attempt = published(tmp_path, GAPPY | {"time": times}, time="time", until="1970-01-01T03:00")
+    assert "covers the rows until 1970-01-01 03:00, so it does not show" in words(attempt)

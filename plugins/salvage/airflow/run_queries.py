@@ -82,7 +82,7 @@ def newest() -> tuple[list[Handle], list[Refusal]]:
     with create_session() as session:
         last_run = session.scalar(select(func.max(DagRun.id))) or 0
         if last_run - earlier.last_run > _MAX_NEW_RUNS:
-            is_wanted = DagRun.id.in_(_search_all_runs(session))
+            is_wanted: Any = DagRun.id.in_(_search_all_runs(session))
         else:
             is_wanted = or_(DagRun.id > earlier.last_run, DagRun.id.in_(earlier.runs))
         columns = select(DagRun.id, DagRun.dag_id, DagRun.run_id, DagRun.state)

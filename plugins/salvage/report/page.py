@@ -44,6 +44,7 @@ def attempt_page(
             repeated_at=None if shown == attempt else attempt.started,
             dataset=shown.dataset,
             title=_title(shown.dataset),
+            is_partial=shown == attempt and attempt.is_backfill,
             stages=shown.stages,
             state=state_of(attempt, has_ended),
             skipped=skipped,
