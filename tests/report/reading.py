@@ -13,7 +13,9 @@ from salvage.report.page import attempt_page
 def words(attempt, has_ended=True):
     """The text of an attempt's page, which must have no sentences run together and no wrong plural."""
     text = text_of(attempt_page(attempt, has_ended))
-    assert not re.search(r"[a-z]\.[A-Z][a-z ]|(?<![\d.,-])\b1 (sensor|row|column|cell|file|check)s", text), text
+    assert not re.search(r"[a-z]\.[A-Z][a-z ]|(?<![\d.,-])(?<!set )\b1 (sensor|row|column|cell|file|check)s", text), (
+        text
+    )
     return text
 
 

@@ -40,7 +40,7 @@ def test_a_trend_ends_at_the_newest_full_run():
 def test_scores_of_different_metrics_do_not_share_a_trend():
     trained = view("a", run("train", metric="r2", score=0.9), run("train", metric="neg_mean_squared_error", score=-4.0))
     assert [trend.values for trend in trained.trends] == [[4.0]]
-    assert "Mean squared error of promoted models: 4" in text_of(dataset_page(trained, None))
+    assert "Mean squared error of promoted models 4 One run so far" in text_of(dataset_page(trained, None))
 
 
 def test_no_dataset():
