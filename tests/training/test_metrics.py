@@ -3,9 +3,8 @@ import pytest
 from sklearn import metrics
 
 from salvage import InputError
-from salvage.store.training_records import Entry
+from salvage.training.leaderboard import bands
 from salvage.training.metrics import Metric, Trial
-from salvage.training.promotion import bands, rank
 
 RMSE = Metric("neg_root_mean_squared_error", np.empty(0))
 
@@ -47,31 +46,15 @@ def test_intervals_cover_the_truth_though_errors_come_in_runs():
     assert hits >= 53
 
 
-def board(rows, noise):
-    rng, blocks = np.random.default_rng(0), np.arange(rows) % 20
-    target = rng.standard_normal(rows)
-    answers = {name: (target + rng.normal(0, 1, rows) * np.resize(size, rows))[:, None] for name, size in noise.items()}
-    entries = [Entry(name=name, kind=name, rows=1, columns=1) for name in noise]
-    return rank(entries, answers, *(Trial(RMSE, target, blocks, blocks % 2 == part) for part in (0, 1)))
-
-
-def test_a_baseline_wins_only_if_it_is_clearly_better():
-    close, clear = board(200, {"subset": 1, "baseline": 0.9}), board(200, {"subset": 1, "baseline": 0.3})
-    assert [entry.name for entry in close.entries] == ["baseline", "subset"]
-    assert (close.chosen, clear.chosen) == ("subset", "baseline")
-    assert "baseline is clearly better than subset" in clear.reason
-
-
-def test_the_reporting_rows_have_no_say_in_the_choice():
-    found = board(200, {"subset": [0.1, 5], "ensemble": [0.5, 0.5]})
-    assert found.chosen == "subset"
-    assert any("Clearly ahead of it on the reporting rows: ensemble" in note for note in found.notes)
-
-
-def test_too_little_data_is_said():
-    found = board(12, {"subset": 1, "baseline": 0.01})
-    assert (found.chosen, found.entries[0].reporting.low) == ("subset", None)
-    assert "too little data" in found.reason
+@pytest.mark.parametrize("name", ["r2", "roc_auc"])
+def test_knowing_only_each_folds_level_earns_nothing(name):
+    folds = np.arange(300) // 100
+    level = np.array([0.1, 0.5, 0.9])[folds]
+    target = (np.arange(300) % 10 < 10 * level).astype(float)
+    answers = level[:, None] if name == "r2" else np.column_stack([1 - level, level])
+    metric = Metric(name, np.empty(0) if name == "r2" else np.full(2, 0.5))
+    trial = Trial(metric, target, np.arange(300) // 10, np.ones(300, bool), folds)
+    assert trial.replicates(answers)[0] == pytest.approx(0 if name == "r2" else 0.5)
 
 
 def test_bands_keep_equal_confidence_together():

@@ -9,7 +9,9 @@ from salvage.training.split import hold_out
 
 def held(task="classification", **columns):
     roles = {role: role for role in columns}
-    return hold_out(pa.table(columns), Dataset(source="x", **roles), task)
+    return hold_out(
+        pa.table(columns), Dataset(source="x", **roles), task, pa.array(columns["time"]) if "time" in columns else None
+    )
 
 
 @pytest.mark.parametrize(

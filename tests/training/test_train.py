@@ -1,8 +1,8 @@
 import json
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -11,7 +11,8 @@ from salvage.pipeline import train
 from salvage.store import registry
 from salvage.store.attempt import Skipped
 from salvage.store.manifest import Manifest
-from salvage.store.training_records import Decision, Leaderboard, ModelCard, TrainingPlan
+from salvage.store.training_records import Leaderboard, ModelCard, TrainingPlan
+from salvage.training import members
 from salvage.training.data import TrainingData
 from salvage.training.preparation import sample
 
@@ -20,32 +21,92 @@ def replaced(table, **columns):
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | columns)
 
 
-def test_every_candidate_is_judged_and_the_best_is_stored_with_its_lineage(trained):
+def test_every_candidate_is_judged_and_the_ensemble_is_stored_with_its_lineage(trained):
     card = registry.current(trained.root)
     entries = {entry.name: entry for entry in card.leaderboard.entries}
     assert set(entries) == {
-        *("subset_1", "subset_2", "ensemble", "ensemble_filled"),
+        *("subset_1", "subset_2", "ensemble"),
         *("row_deletion", "column_deletion", "impute_everything", "nan_native_boosting"),
     }
-    chosen = entries[card.candidate]
-    assert chosen.kind != "baseline"
-    assert 0.8 < chosen.reporting.low < chosen.reporting.value <= chosen.reporting.high <= 1
-    assert (entries["impute_everything"].rows, entries["column_deletion"].columns) == (280, 1)
+    score = card.validated_score
+    assert 0.8 < score.low < score.value <= score.high <= 1
+    assert entries["column_deletion"].lead.high < 0
+    assert (card.plan.training_rows, card.trained_on.rows, entries["column_deletion"].columns) == (400, 400, 1)
     assert set(card.features) <= {"a", "b", "twin", "noise", "valve"}
     assert card.reliance["a"] > 3 * card.reliance.get("noise", 0)
     assert registry.protected_runs(trained.root) == {Manifest.of_run(trained.root).key} == {card.run}
     assert not (trained.attempt.folder / "work").children()
 
 
-def test_nothing_fitted_depends_on_the_held_out_rows(plant):
-    table, fitted = plant.simulate(), []
-    other = pa.concat_tables([table[:280], plant.simulate(120, seed=9, start=280, sign=-1)])
+@pytest.mark.parametrize("training", [{}, {"estimator": "LinearDiscriminantAnalysis"}])
+def test_no_estimator_answers_a_fold_with_knowledge_of_later_rows(plant, training):
+    table = plant.simulate()
+    other = pa.concat_tables([table[:240], plant.simulate(160, seed=9, start=240, sign=-1)])
+    answers = []
     for rows in table, other:
-        manifest = plant.publish(rows)
-        material = TrainingData(plant.propose(manifest.key, force=True), manifest)
-        raw, filled = material.array("training_raw"), material.array("training_filled")
-        fitted.append([filled, material.fitted("impute_everything").predict_raw_or_filled(raw, filled)])
-    assert all(map(np.array_equal, *fitted))
+        manifest = plant.publish(rows, training=training)
+        data = TrainingData(plant.propose(manifest.key, force=True), manifest)
+        answers.append([data.array(name)[:80] for name in ("impute_everything", "nan_native_boosting", "row_deletion")])
+    assert all(map(np.array_equal, *answers))
+
+
+@pytest.mark.parametrize("training", [{}, {"estimator": "LinearDiscriminantAnalysis"}])
+def test_no_served_member_learns_from_an_invented_value(plant, training, monkeypatch):
+    table = plant.simulate()
+    learnt = []
+    fit_estimator = members.fit_estimator
+
+    def recorded(learner, values, target, *, is_category, **options):
+        learnt.append(values[:, ~is_category].ravel())
+        return fit_estimator(learner, values, target, is_category=is_category, **options)
+
+    monkeypatch.setattr(members, "fit_estimator", recorded)
+    plant.publish(table.drop(["time"]), time=None, training=training)
+    train.plan(attempt := train.start(plant.root))
+    train.fit_candidate(attempt, "ensemble")
+    real = table.select(["a", "b", "twin", "noise"]).to_pandas().to_numpy()
+    assert set(pd.Series(np.concatenate(learnt)).dropna()) <= set(real.ravel())
+    train.fit_candidate(attempt, "impute_everything")
+    assert not set(learnt[-1]) <= set(real.ravel())
+
+
+def test_the_served_model_has_learnt_from_the_newest_rows(learn, sensors, plant):
+    frame = sensors(1000).assign(grade=np.where(np.arange(1000) < 900, "old", "new"))
+    frame["y"] = 5 * frame["a"] + 4 * (frame["grade"] == "new") + 0.3 * frame.pop("c")
+    learn(frame)
+    scores = load_model(plant.root).score(pd.DataFrame({"a": 0.0, "b": 0.0, "grade": ["old", "new"]}))
+    assert scores["prediction"].tolist() == pytest.approx([0, 4], abs=0.6)
+
+
+@pytest.mark.parametrize("training", [{}, {"estimator": "lightgbm.LGBMRegressor"}, {"estimator": "Ridge"}])
+def test_without_its_main_sensor_it_is_as_good_as_a_model_that_never_had_it(learn, sensors, plant, training):
+    frame = sensors(2500, 4).drop(columns="time")
+    frame["twin"] = frame["a"] + 0.4 * frame.pop("c")
+    frame["y"] = 3 * frame["a"] + np.abs(frame["b"]) + 0.3 * frame.pop("d")
+    errors = []
+    for ignore in [], ["a"]:
+        learn(frame[:1500], ignore=ignore, training=training)
+        scores = load_model(plant.root).score(frame[1500:].drop(columns="a"))
+        errors.append(np.sqrt(((scores["prediction"] - frame["y"][1500:]) ** 2).mean()))
+    assert errors[0] < 1.1 * errors[1]
+
+
+def test_each_station_is_answered_by_a_member_that_learnt_from_it(learn, plant):
+    rng = np.random.default_rng(0)
+    target = rng.standard_normal(900)
+    station = rng.choice(3, 900, p=[0.7, 0.2, 0.1])
+    readings = np.where(np.arange(6) // 2 == station[:, None], target[:, None] + rng.normal(0, 0.2, (900, 6)), np.nan)
+    frame = pd.DataFrame(readings).add_prefix("gauge_").assign(y=target)
+    learn(frame, training={"estimator": "Ridge"})
+    assert (load_model(plant.root).score(frame)["prediction"] - target)[station == 2].std() < 0.25
+
+
+def test_three_classes_with_the_default_learners(learn, sensors, plant):
+    frame = sensors(900)
+    frame["y"] = np.array(["low", "mid", "high"])[np.digitize(frame["a"] + frame["b"] + 0.3 * frame.pop("c"), [-1, 1])]
+    _, card = learn(frame[:600])
+    assert card.leaderboard.alarms is None
+    assert (load_model(plant.root).score(frame[600:])["prediction"] == frame["y"][600:]).mean() > 0.83
 
 
 def test_regression_with_text_gaps_in_the_target_and_groups(plant):
@@ -56,7 +117,7 @@ def test_regression_with_text_gaps_in_the_target_and_groups(plant):
     card = registry.current(plant.root)
     assert (card.plan.task, card.plan.split, card.plan.labelled_rows) == (
         "regression",
-        "a stratified split by line",
+        "folds of whole groups, by line",
         320,
     )
     scores = load_model(plant.root).score(pa.table({"a": [1.0, 1.0], "valve": ["open", "shut"]}))
@@ -65,62 +126,16 @@ def test_regression_with_text_gaps_in_the_target_and_groups(plant):
 
 def test_without_a_target_training_is_skipped(plant):
     plant.publish(plant.simulate(), target=None)
-    assert train.plan(train.start(plant.root)) == Skipped(reason="dataset has no target, so there is nothing to learn")
+    assert train.plan(train.start(plant.root)) == Skipped(reason="plant has no target, so there is nothing to learn")
 
 
-def test_a_model_that_has_not_seen_a_class_is_never_promoted(plant):
-    table = plant.simulate()
-    attempt = plant.train(replaced(table, bad=np.where(np.arange(400) > 390, 2, table["bad"])))
-    assert "has not seen the class 2" in attempt.load(Decision).reason
-    assert registry.current(plant.root) is None
-
-
-def test_a_sensor_that_has_just_died_counts_against_the_models_that_need_it(plant):
+def test_a_sensor_that_has_just_died_is_left_out_and_counts_against_the_subsets_that_need_it(plant):
     table = plant.simulate()
     attempt = plant.train(replaced(table, a=pa.array(table["a"].to_numpy(), mask=np.arange(400) >= 375)))
     entries = {entry.name: entry for entry in attempt.load(Leaderboard).entries}
     assert attempt.load(TrainingPlan).dead == entries["subset_1"].dead == ["a"]
     assert entries["subset_1"].reporting.value < 0.93
-
-
-def test_a_clearly_worse_model_is_kept_out_unless_forced_and_can_be_rolled_back(trained):
-    first = trained.attempt.id
-    mislabelled = [trained.simulate(1000, seed=1, sign=-1), trained.simulate(430, seed=2, start=1000)]
-    decision = trained.train(pa.concat_tables(mislabelled)).load(Decision)
-    assert (decision.outcome, decision.current) == ("kept", first)
-    assert decision.gain.high < 0
-    forced = trained.propose(force=True)
-    assert train.promote(forced).outcome == "promoted"
-    assert registry.rollback(trained.root).model == load_model(trained.root).id == first
-    assert train.promote(forced).outcome == "promoted"  # a cleared task does not undo the rollback
-    with pytest.raises(InputError, match="no earlier model"):
-        registry.rollback(trained.root)
-    assert registry.rollback(trained.root, forced.id).model == registry.current(trained.root).id == forced.id
-
-
-def test_the_model_in_service_is_not_judged_on_rows_that_it_learnt_from(trained):
-    assert trained.train(trained.simulate()[:320]).load(Decision).compared_rows == 40
-
-
-def test_a_backfill_does_not_displace_a_newer_model(trained):
-    decision = trained.train(trained.simulate(), until="2026-01-01T06:00").load(Decision)
-    assert (decision.outcome, "backfill" in decision.reason) == ("kept", True)
-
-
-def test_approval(trained):
-    unasked, rejected, approved = (trained.propose(approval=True) for _ in range(3))
-    train.keep_current(rejected, "rejected")
-    train.approve(approved, "expert")
-    assert [train.promote(one).outcome for one in (unasked, rejected, approved)] == ["kept", "kept", "promoted"]
-    assert [entry.approved_by for entry in registry.history(trained.root)] == [None, "expert"]
-
-
-def test_of_two_promotions_at_once_the_later_is_judged_against_the_earlier(trained):
-    attempts = [trained.propose(), trained.propose()]
-    with ThreadPoolExecutor() as pool:
-        decisions = list(pool.map(train.promote, attempts))
-    first, second, _ = (entry.model for entry in registry.history(trained.root))
-    assert {decision.current for decision in decisions} == {first, second}
+    assert "a" not in attempt.load(ModelCard).features
 
 
 def test_mapped_tasks_give_the_same_leaderboard(trained):

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, computed_field
 
 from salvage.core.records import Record, StoredFile
+from salvage.dataset import Dataset
 from salvage.errors import InputError
 from salvage.store.manifest import Versioned
 from salvage.store.safeguards import Safeguards
@@ -252,6 +253,10 @@ class ModelCard(Versioned):
     def validated_score(self) -> Estimate:
         """The served model's score on rows that it had not learnt from."""
         return next(entry.reporting for entry in self.leaderboard.entries if entry.name == self.candidate)
+
+    def barred_features(self, dataset: Dataset) -> list[str]:
+        """Return the model's features that this Dataset ignores, excludes or gives a role."""
+        return [name for name in self.features if name in (*dataset.role_columns, *dataset.exclude)]
 
 
 class Promotion(Versioned):

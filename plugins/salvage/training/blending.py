@@ -15,10 +15,13 @@ from salvage.training.predictor import Blend, Predictor
 ABSENT = -50.0
 """The strength of a member that has no say in a blend."""
 _PENALTY = 5.0
-_MOST_EVIDENCE = 300
+_MOST_EVIDENCE = 150
 """However many rows there are, the future differs from the folds. So they count as at most this many."""
 _SCALE_SPREAD = 0.3
-"""How far the logarithm of the scale is expected to move. The other numbers are expected to move by 1."""
+"""How far the logarithm of the scale is expected to move. The other numbers are expected to move by 1.
+
+Only probabilities have their scale and offset tuned. For a quantity, that would carry past drift into the future.
+"""
 _TUNED_VOTES = 12_000
 
 
@@ -73,8 +76,8 @@ def tune(start: Blend, votes: Votes) -> Blend:
     if not len(votes):
         return start
     if outputs == 1:
+        evidence = min(votes.weight.sum(), _MOST_EVIDENCE)
         votes = votes[np.arange(0, len(votes), 1 + 2 * len(votes) // _TUNED_VOTES)]
-        evidence: float = min(len(votes), _MOST_EVIDENCE)
     else:
         votes = _thinned(votes, _TUNED_VOTES // outputs)
         # It is the rows outside the commonest class that tell members apart.
@@ -82,14 +85,14 @@ def tune(start: Blend, votes: Votes) -> Blend:
         evidence = min(votes.weight.sum(), _MOST_EVIDENCE / max(others, 1e-9))
     share = votes.weight / votes.weight.sum()
     members = len(start.strengths)
+    scale_spread = _SCALE_SPREAD if outputs > 1 else 0
 
     def moved(step: Matrix) -> Blend:
         return replace(
             start,
             strengths=start.strengths + step[:members],
             penalty=float(start.penalty * np.exp(step[members])),
-            scale=float(start.scale * np.exp(_SCALE_SPREAD * step[members + 1])),
-            # An offset would carry the drift of past periods into a quantity.
+            scale=float(start.scale * np.exp(scale_spread * step[members + 1])),
             offset=step[members + 2 :] if outputs > 1 else 0.0,
         )
 
@@ -101,7 +104,7 @@ def tune(start: Blend, votes: Votes) -> Blend:
         by_member = np.einsum("rc,rmc->rm", slope, votes.votes) - (slope * mean_vote).sum(axis=1, keepdims=True)
         by_strength = blend.scale * weights * by_member
         by_penalty = -blend.penalty * (by_strength * votes.lacking).sum()
-        by_scale = _SCALE_SPREAD * blend.scale * (slope * (mean_vote - blend.center)).sum()
+        by_scale = scale_spread * blend.scale * (slope * (mean_vote - blend.center)).sum()
         by_offset = slope.sum(axis=0) if outputs > 1 else np.zeros(1)
         gradient = np.concatenate([by_strength.sum(axis=0), [by_penalty, by_scale], by_offset])
         return float(evidence * misfit + step @ step / 2), evidence * gradient + step

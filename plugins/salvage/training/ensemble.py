@@ -12,7 +12,7 @@ from salvage.training.blending import ABSENT, Votes, first_blend, tune
 from salvage.training.data import TrainingData
 from salvage.training.features import Columns, Matrix
 from salvage.training.learners import FitError, Learner
-from salvage.training.members import COVERING_SUBSETS, Fitter, Recipe
+from salvage.training.members import NAMED_SUBSETS, Fitter, Recipe
 from salvage.training.predictor import Blend, Fallback, Member, Predictor
 from salvage.training.reliance import measure_reliance
 from salvage.training.trailing import WINDOWS
@@ -23,8 +23,13 @@ _CLEAR_GAIN = 0.98
 """Trailing statistics are kept if they bring the squared error below this share of that without them..."""
 _NEAR_BEST = 1.25
 """...and within this factor of the best."""
-_KEY_RELIANCE = 0.1
+_KEY_RELIANCE = 0.15
+"""A sensor with this share of the reliance gets members that do without it. The main sensor always does."""
 _KEY_SENSORS = 3
+_SMALL_ROWS = 1_000
+"""A small table gets more members: they are quick to fit, and each errs much by chance."""
+_SERIES_ROWS_EACH = 3
+"""Neighbours in a series err together, so this many count as one in weighing the members."""
 _HIDDEN_ROWS = 300
 """Of each fold, to tune a fallback on."""
 _FEWEST_TUNED_ROWS = 20
@@ -83,7 +88,8 @@ def fit_ensemble(fitter: Fitter) -> Ensemble:
         reading = np.intersect1d(own, _derived_columns(data, {"latest"}))
         reading = reading if len(reading) else np.array([sensor])
         # A sensor that is mostly missing needs no fallback, as the members have learnt to do without it.
-        if reliance[sensor] >= _KEY_RELIANCE and np.isnan(data.inputs[:, reading]).mean() < 0.5:
+        is_key = reliance[sensor] >= min(_KEY_RELIANCE, reliance.max())
+        if is_key and np.isnan(data.inputs[:, reading]).mean() < 0.5:
             fits += _fit_all(fitter, _backup_recipes(data, views, sensor))
             cases += [([reading, means], np.union1d(own, means))] if len(means) else []
             cases.append(([reading], own))
@@ -146,6 +152,7 @@ def _winning_views(fitter: Fitter) -> dict[str, Columns]:
             views[name] = columns
     if len(views) == 1:
         return views
+    fitter.prefetch([recipe for view in views.items() for recipe in _probes(data, *view)], served=False)
     errors = {name: _probe_error(fitter, name, columns) for name, columns in views.items()}
     limit = min(_CLEAR_GAIN * errors[_PLAIN], _NEAR_BEST * min(errors.values()))
     return {
@@ -198,18 +205,22 @@ def _probes(data: TrainingData, view: str, columns: Columns) -> list[Recipe]:
 def _recipes(data: TrainingData, views: dict[str, Columns]) -> list[tuple[Recipe, float]]:
     """Return each member's recipe, and its strength before any vote is known."""
     is_named = bool(data.attempt.dataset.training.estimator)
+    is_small = len(data.target) <= _SMALL_ROWS
     recipes: list[tuple[Recipe, float]] = []
     for view, columns in views.items():
         # Where history wins, the members without it are there for the rows that have none.
         is_main = view != _PLAIN or len(views) == 1
-        recipes += [(recipe, 0.0 if is_main else -1.0) for recipe in _probes(data, view, columns)]
+        strength = 0.0 if is_main else -1.0
+        recipes += [(recipe, strength) for recipe in _probes(data, view, columns)]
         if is_named and view == _PLAIN:
-            recipes += [(_recipe("named", view, columns, at), -0.5) for at in range(1, COVERING_SUBSETS["named"])]
-        elif is_main and not is_named:
-            recipes += [(_recipe("forest", view, columns), 0.0), (_recipe("kernel", view, columns, 0), 0.0)]
+            recipes += [(_recipe("named", view, columns, at), -0.5) for at in range(1, NAMED_SUBSETS)]
+        elif not is_named and (is_main or is_small):
+            recipes += [(_recipe("forest", view, columns), strength), (_recipe("kernel", view, columns, 0), strength)]
+            if is_small or len(views) == 1:
+                recipes.append((_recipe("local_kernel", view, columns, 0), strength))
     if len(views) == 1 and not is_named:
-        recipes.append((_recipe("random_boosting", _PLAIN, views[_PLAIN]), -0.5))
-        recipes += [(_recipe(learner, _PLAIN, views[_PLAIN], 1), -0.5) for learner in ("linear", "kernel")]
+        recipes.append((_recipe("shallow_boosting", _PLAIN, views[_PLAIN]), -0.5))
+        recipes += [(_recipe(learner, _PLAIN, views[_PLAIN], 1), -0.5) for learner in ("linear", "local_kernel")]
     for candidate in data.plan.candidates:
         if candidate.kind == "subset" and not candidate.chosen_by_labels:
             columns = np.intersect1d(data.encoder.positions(candidate.columns), views[_PLAIN])
@@ -232,6 +243,7 @@ def _backup_recipes(data: TrainingData, views: dict[str, Columns], sensor: int) 
 
 def _fit_all(fitter: Fitter, recipes: list[tuple[Recipe, float]]) -> list[_Fits]:
     """Leave out those that cannot be fitted, and those that repeat an earlier one."""
+    fitter.prefetch([recipe for recipe, _ in recipes])
     fits: list[_Fits] = []
     for recipe, strength in recipes:
         with suppress(FitError):
@@ -266,7 +278,8 @@ def _votes(data: TrainingData, fits: list[_Fits], hidden: Columns | None = None)
         predictor = _predictor(data, [fit.folds[fold] for fit in fits])
         inputs, filled = _inputs(data, predictor, rows, hidden)
         parts.append(replace(Votes.of(predictor, inputs, filled, data.target[rows], fold), weight=weight))
-    return Votes.stack(parts)
+    votes = Votes.stack(parts)
+    return replace(votes, weight=votes.weight / _SERIES_ROWS_EACH) if data.folds.is_forward else votes
 
 
 def _sample(data: TrainingData, rows: Rows) -> tuple[Rows, Matrix]:
@@ -294,7 +307,7 @@ def _blended(
         # Rows that lack a sensor by themselves may differ from the others, so they get up to half of the say.
         weight = imposed.weight.sum() / (natural.sum() + _FEWEST_TUNED_ROWS)
         own = replace(votes[natural], weight=np.full(natural.sum(), weight))
-        reads_hidden = np.array([np.isin(fit.recipe.columns, hidden).any() for fit in fits])
+        reads_hidden = np.array([np.isin(fit.served.columns, hidden).any() for fit in fits])
         needs_values = np.array([not fit.served.takes_gaps for fit in fits])
         start = np.where(reads_hidden & (is_backup | needs_values), ABSENT, np.where(reads_hidden, strengths, 0))
         tunings.append((start, Votes.stack([imposed, own])))

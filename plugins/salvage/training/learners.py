@@ -14,11 +14,14 @@ from salvage.training.linear import Linear
 from salvage.training.named_estimator import NamedEstimator
 from salvage.training.trees import Trees
 
-Learner = Literal["boosting", "random_boosting", "forest", "linear", "kernel", "named"]
+Learner = Literal["boosting", "shallow_boosting", "forest", "linear", "kernel", "local_kernel", "named"]
 """`named` is the class that `training.estimator` names."""
 
+KERNEL_WIDTHS = {"linear": None, "kernel": 10.0, "local_kernel": 2.0}
+"""The learners that `Linear` fits."""
+
 _FOREST_TREES = 40
-_FOREST_ROWS = 3_000
+_FOREST_ROWS = 2_000
 """Each tree of a forest learns from at most this many rows, which bounds its time and its size."""
 _FOREST_DEPTH = 24
 _FOREST_PRIOR_SHARE = 0.03
@@ -55,7 +58,14 @@ class Constant:
 
 
 def fit_estimator(
-    learner: Learner, values: Matrix, target: Matrix, *, is_category: Flags, is_classifier: bool, settings: Training
+    learner: Learner,
+    values: Matrix,
+    target: Matrix,
+    *,
+    is_category: Flags,
+    is_classifier: bool,
+    settings: Training,
+    is_series: bool = False,
 ) -> Any:
     """Return a fitted estimator that can be stored. Classes are numbered from 0, and some may be absent."""
     if target.min() == target.max():
@@ -64,9 +74,12 @@ def fit_estimator(
         return _named(values, target, is_category, is_classifier, settings)
     if learner == "forest":
         return _forest(values, target, is_classifier)
-    if learner in ("linear", "kernel"):
-        return Linear.fit(values, target, is_category, is_classifier=is_classifier, is_curved=learner == "kernel")
-    return _boosting(values, target, is_classifier, is_random=learner == "random_boosting")
+    if learner in KERNEL_WIDTHS:
+        width = KERNEL_WIDTHS[learner]
+        return Linear.fit(
+            values, target, is_category, is_classifier=is_classifier, kernel_width=width, is_series=is_series
+        )
+    return _boosting(values, target, is_classifier, is_shallow=learner == "shallow_boosting")
 
 
 def accepts_gaps(estimator: Any) -> bool:
@@ -86,8 +99,8 @@ def _named(values: Matrix, target: Matrix, is_category: Flags, is_classifier: bo
     return estimator
 
 
-def _boosting(values: Matrix, target: Matrix, is_classifier: bool, is_random: bool) -> Trees:
-    """Small trees for a small table, and larger ones as the rows allow. Random thresholds give a smoother fit."""
+def _boosting(values: Matrix, target: Matrix, is_classifier: bool, is_shallow: bool) -> Trees:
+    """Small trees for a small table, and larger ones as the rows allow. Shallow trees suit effects that add up."""
     import lightgbm
 
     rows = len(target)
@@ -101,17 +114,16 @@ def _boosting(values: Matrix, target: Matrix, is_classifier: bool, is_random: bo
         )
     # LightGBM keeps labels in float32, which loses the variation of a quantity that lies far from zero.
     center = 0.0 if is_classifier else target.mean()
-    rounds = int(np.clip(_BOOSTED_TREES // max(1, len(classes)), 30, 150 if is_random else 100))
+    rounds = int(np.clip(_BOOSTED_TREES // max(1, len(classes)), 30, 200 if is_shallow else 100))
     parameters = objective | {
-        "learning_rate": (12 if is_random else 7) / rounds,
-        "num_leaves": int(np.clip(rows // 150, 12 if is_random else 6, 31)),
+        "learning_rate": (14 if is_shallow else 7) / rounds,
+        "num_leaves": 4 if is_shallow else int(np.clip(rows // 150, 6, 31)),
         "max_depth": 10,
-        "min_data_in_leaf": int(np.clip(rows // 40, 2, 20)) // (2 if is_random else 1),
+        "min_data_in_leaf": int(np.clip(rows // 40, 2, 20)),
         "feature_fraction": 0.4 if values.shape[1] > 8 else 0.8,
         "bagging_fraction": 0.8 if rows > 50 else 1,
         "bagging_freq": 1,
-        "lambda_l2": 3 if is_random else 1,
-        "extra_trees": is_random,
+        "lambda_l2": 3 if is_shallow else 1,
         "max_bin": 63 if rows < 20_000 else 255,
         "min_data_in_bin": 1,
         "feature_pre_filter": False,

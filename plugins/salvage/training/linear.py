@@ -19,10 +19,11 @@ from salvage.training.trees import probabilities
 _PENALTIES = np.logspace(-4, 1, 11)
 """For each row, on columns of unit variance."""
 _PENALTY_FOLDS = 5
-_KERNEL_CENTERS = 300
-_KERNEL_WIDTH = 4.0
-"""Twice the mean squared distance between two rows, which gives a gently curved surface."""
+_KERNEL_CENTERS = 200
+_RECENCY = 2.0
+"""In a series, the newest row counts e to this power times as much as the oldest, since sensors drift."""
 _SOLVED_CELLS = 4_000_000
+_SHARED_ROWS = 16
 
 
 @dataclass
@@ -36,12 +37,13 @@ class Kernel:
     centers: Matrix
 
     @classmethod
-    def fit(cls, design: Matrix, outcomes: Matrix) -> Self:
+    def fit(cls, design: Matrix, outcomes: Matrix, width: float) -> Self:
+        """The wider it is, the more gently it curves. At a width of 2, two typical rows are 1/e close."""
         variance = design.var(axis=0)
         covariance = (design - design.mean(axis=0)).T @ outcomes / len(design)
         correlation = np.abs(covariance / _nonzero(outcomes.std(axis=0))).max(axis=1) / _nonzero(np.sqrt(variance))
         weights = correlation + 0.05  # a column that says nothing alone may still say something with others
-        weights /= np.sqrt(_nonzero(_KERNEL_WIDTH * weights**2 @ variance))
+        weights /= np.sqrt(_nonzero(width * weights**2 @ variance))
         rows = np.random.default_rng(0).permutation(len(design))[:_KERNEL_CENTERS]
         return cls(weights, design[rows] * weights)
 
@@ -75,9 +77,20 @@ class Linear:
     kernel: Kernel | None
     coefficients: Matrix
     intercept: Matrix
+    root_variance: float | None = None
+    """Where it predicts the square root of a quantity, its error there. Squaring loses that much on average."""
 
     @classmethod
-    def fit(cls, values: Matrix, target: Matrix, is_category: Flags, *, is_classifier: bool, is_curved: bool) -> Self:
+    def fit(
+        cls,
+        values: Matrix,
+        target: Matrix,
+        is_category: Flags,
+        *,
+        is_classifier: bool,
+        kernel_width: float | None = None,
+        is_series: bool = False,
+    ) -> Self:
         """Only categories may have gaps: a missing one is none of its levels. Rows that err alike lie together."""
         low, high = _fences(values, is_category)
         values = values.clip(low, high)
@@ -91,17 +104,21 @@ class Linear:
         shrinkage = 0.001 + 0.1 * numbers.shape[1] / len(numbers)
         precision = np.linalg.inv(numbers.T @ numbers / len(numbers) + shrinkage * np.eye(numbers.shape[1]))
 
-        kernel = Kernel.fit(design, outcomes) if is_curved else None
+        kernel = Kernel.fit(design, outcomes, kernel_width) if kernel_width else None
         if kernel:
             whitening = kernel.whitening()
             design = kernel.transform(design) @ whitening
-        penalties = _PENALTIES * (len(design) / 100 if kernel else len(design))
-        coefficients, intercept, penalty = _ridge(design, outcomes, penalties)
+        weights = np.exp(np.linspace(0, _RECENCY if is_series else 0, len(design)))
+        ridge = _Ridge(design, weights / weights.mean(), _PENALTIES * (len(design) / 100 if kernel else len(design)))
+        root_variance = None
         if is_classifier:
-            coefficients, intercept = _logistic(design, target, penalty * outcomes.var(axis=0).mean())
+            penalty = ridge.choose(outcomes)[0] * outcomes.var(axis=0).mean()
+            coefficients, intercept = _logistic(design, target, ridge.weights, penalty)
+        else:
+            coefficients, intercept, root_variance = _regression(ridge, outcomes)
         if kernel:
             coefficients = whitening @ coefficients
-        return cls(classes, low, high, scaler, precision, kernel, coefficients, intercept)
+        return cls(classes, low, high, scaler, precision, kernel, coefficients, intercept, root_variance)
 
     def predict(self, values: Matrix) -> Matrix:
         """For a classifier, return the margins."""
@@ -109,7 +126,8 @@ class Linear:
         _estimate_gaps(design[:, : len(self.precision)], self.precision)
         if self.kernel:
             design = self.kernel.transform(design)
-        return design @ self.coefficients + self.intercept
+        answers = design @ self.coefficients + self.intercept
+        return answers if self.root_variance is None else answers.clip(min=0) ** 2 + self.root_variance
 
     def predict_proba(self, values: Matrix) -> Matrix:
         return probabilities(self.predict(values))
@@ -125,36 +143,68 @@ def _fences(values: Matrix, is_category: Flags) -> tuple[Matrix, Matrix]:
     return np.where(is_category, -np.inf, low - margin), np.where(is_category, np.inf, high + margin)
 
 
-def _ridge(design: Matrix, outcomes: Matrix, penalties: Matrix) -> tuple[Matrix, Matrix, float]:
-    """Return the coefficients, the intercept and the penalty that does best on stretches of rows left out.
+class _Ridge:
+    """Weighted ridge regression that chooses its penalty on stretches of rows left out.
 
     Leaving out single rows, as scikit-learn's RidgeCV does, picks far too small a penalty for a series.
     """
-    center = design.mean(axis=0)
-    mean = outcomes.mean(axis=0)
-    design = design - center
-    outcomes = outcomes - mean
-    gram = design.T @ design
-    moments = design.T @ outcomes
-    errors = np.zeros(len(penalties))
-    for rows in np.array_split(np.arange(len(design)), min(_PENALTY_FOLDS, len(design))):
-        part = design[rows]
-        spectrum, axes = np.linalg.eigh(gram - part.T @ part)
-        rotated_moments = axes.T @ (moments - part.T @ outcomes[rows])
-        rotated_part = part @ axes
-        for at, penalty in enumerate(penalties):
-            predicted = rotated_part @ (rotated_moments / (spectrum[:, None] + penalty))
-            errors[at] += ((predicted - outcomes[rows]) ** 2).sum()
-    penalty = float(penalties[errors.argmin()])
-    coefficients = np.linalg.solve(gram + penalty * np.eye(len(gram)), moments)
-    return coefficients, mean - center @ coefficients, penalty
+
+    def __init__(self, design: Matrix, weights: Matrix, penalties: Matrix) -> None:
+        self.weights = weights
+        self.penalties = penalties
+        self.center = weights @ design / len(design)
+        self.design = design - self.center
+        self.weighted = self.design * weights[:, None]
+        self.stretches = np.array_split(np.arange(len(design)), min(_PENALTY_FOLDS, len(design)))
+        grams = [self.weighted[rows].T @ self.design[rows] for rows in self.stretches]
+        self.gram = np.sum(grams, axis=0)
+        self.decompositions = [np.linalg.eigh(self.gram - gram) for gram in grams]
+
+    def choose(self, outcomes: Matrix) -> tuple[float, Matrix]:
+        """Return the best penalty, and its predictions for the rows left out."""
+        mean = self.weights @ outcomes / len(outcomes)
+        moments = self.weighted.T @ (outcomes - mean)
+        paths = []
+        for rows, (spectrum, axes) in zip(self.stretches, self.decompositions, strict=True):
+            rotated = axes.T @ (moments - self.weighted[rows].T @ (outcomes[rows] - mean))
+            paths.append([axes @ (rotated / (spectrum[:, None] + penalty)) for penalty in self.penalties])
+        parts = [self.design[rows] for rows in self.stretches]
+
+        def predictions(at: int) -> Matrix:
+            return mean + np.vstack([part @ path[at] for part, path in zip(parts, paths, strict=True)])
+
+        best = min(range(len(self.penalties)), key=lambda at: self.error(predictions(at), outcomes))
+        return float(self.penalties[best]), predictions(best)
+
+    def error(self, predictions: Matrix, outcomes: Matrix) -> float:
+        return float((self.weights @ (predictions - outcomes) ** 2).sum() / len(outcomes))
+
+    def solve(self, outcomes: Matrix, penalty: float) -> tuple[Matrix, Matrix]:
+        mean = self.weights @ outcomes / len(outcomes)
+        coefficients = np.linalg.solve(
+            self.gram + penalty * np.eye(len(self.gram)), self.weighted.T @ (outcomes - mean)
+        )
+        return coefficients, mean - self.center @ coefficients
 
 
-def _logistic(design: Matrix, target: Matrix, penalty: float) -> tuple[Matrix, Matrix]:
+def _regression(ridge: _Ridge, outcomes: Matrix) -> tuple[Matrix, Matrix, float | None]:
+    """Fit the quantity or its square root, whichever predicts it better. Concentrations often favour the root."""
+    penalty, predictions = ridge.choose(outcomes)
+    if outcomes.min() >= 0:
+        roots = np.sqrt(outcomes)
+        root_penalty, root_predictions = ridge.choose(roots)
+        coefficients, intercept = ridge.solve(roots, root_penalty)
+        variance = ridge.error((ridge.design + ridge.center) @ coefficients + intercept, roots)
+        if ridge.error(root_predictions.clip(min=0) ** 2 + variance, outcomes) < ridge.error(predictions, outcomes):
+            return coefficients, intercept, variance
+    return *ridge.solve(outcomes, penalty), None
+
+
+def _logistic(design: Matrix, target: Matrix, weights: Matrix, penalty: float) -> tuple[Matrix, Matrix]:
     from sklearn.linear_model import LogisticRegression
 
     with warnings.catch_warnings(action="ignore"):  # validation shows what a fit that has not converged is worth
-        fitted = LogisticRegression(C=1 / penalty, max_iter=50).fit(design, target.astype(int))
+        fitted = LogisticRegression(C=1 / penalty, max_iter=50).fit(design, target.astype(int), weights)
     return fitted.coef_.T, fitted.intercept_
 
 
@@ -163,13 +213,21 @@ def _estimate_gaps(numbers: Matrix, precision: Matrix) -> None:
     missing = np.isnan(numbers)
     counts = missing.sum(axis=1)
     numbers[missing] = 0
+    rows = np.flatnonzero(counts)
+    pull = numbers[rows] @ precision
+    patterns = np.packbits(missing[rows], axis=1).tobytes()
+    width = len(patterns) // max(1, len(rows))
+    _, pattern, sizes = np.unique(np.frombuffer(patterns, f"V{max(1, width)}"), return_inverse=True, return_counts=True)
+    # Rows that share their gaps share one system of equations. The others are solved side by side.
+    for shared in np.flatnonzero(sizes >= _SHARED_ROWS):
+        alike = np.flatnonzero(pattern == shared)
+        gaps = np.flatnonzero(missing[rows[alike[0]]])
+        estimates = np.linalg.solve(precision[np.ix_(gaps, gaps)], pull[np.ix_(alike, gaps)].T)
+        numbers[np.ix_(rows[alike], gaps)] = -estimates.T
+    counts = np.where(sizes[pattern] < _SHARED_ROWS, counts[rows], 0)
     for count in np.unique(counts[counts > 0]):
-        alike = np.flatnonzero(counts == count)
-        for rows in np.array_split(alike, 1 + len(alike) * count**2 // _SOLVED_CELLS):
-            gaps = missing[rows].nonzero()[1].reshape(len(rows), count)
-            pull = np.take_along_axis(numbers[rows] @ precision, gaps, axis=1)
-            if (gaps == gaps[0]).all():
-                estimates = np.linalg.solve(precision[np.ix_(gaps[0], gaps[0])], pull.T).T
-            else:
-                estimates = np.linalg.solve(precision[gaps[:, :, None], gaps[:, None]], pull[:, :, None])[:, :, 0]
-            numbers[rows[:, None], gaps] = -estimates
+        equally_many = np.flatnonzero(counts == count)
+        for part in np.array_split(equally_many, 1 + len(equally_many) * count**2 // _SOLVED_CELLS):
+            gaps = missing[rows[part]].nonzero()[1].reshape(len(part), count)
+            systems = precision[gaps[:, :, None], gaps[:, None]]
+            numbers[rows[part, None], gaps] = -np.linalg.solve(systems, pull[part[:, None], gaps, None])[:, :, 0]

@@ -1,24 +1,31 @@
 """Fitting one member on the rows of each fold, or on all rows."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Literal
 
 import numpy as np
+from pyarrow import cpu_count
 
 from salvage.core.tables import Flags
 from salvage.training.cover import covering_subsets, information_shares, most_informative
 from salvage.training.data import TrainingData
 from salvage.training.features import RARE_LEVEL_ROWS, Columns, Matrix
-from salvage.training.learners import Constant, FitError, Learner, accepts_gaps, fit_estimator
+from salvage.training.learners import KERNEL_WIDTHS, Constant, FitError, Learner, accepts_gaps, fit_estimator
 from salvage.training.predictor import Member, apply_ranks
 
 _WIDEST = 500
 """Thousands of weak columns only make a member slow, and complete for fewer rows."""
-_KERNEL_ROWS = 4_000
+_KERNEL_ROWS = 3_000
 _LINEAR_ROWS = 20_000
 _LINEAR_CATEGORIES = 50
 """Each becomes up to 32 columns."""
-COVERING_SUBSETS = {"linear": 2, "kernel": 2, "named": 4}
+_LINEAR_SUBSETS = 2
+NAMED_SUBSETS = 4
+_THREADS = 4
+_THREADED_CELLS = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,23 @@ class Fitter:
     _subsets: dict[tuple, list[Columns]] = field(default_factory=dict)
     _members: dict[tuple, Member] = field(default_factory=dict)
 
+    def prefetch(self, recipes: list[Recipe], served: bool = True) -> None:
+        """Fit these members of every fold side by side, so that later calls find them done.
+
+        A user's estimator is left out, as it may not be safe in threads. So is a large table, to save memory.
+        """
+        data = self.data
+        if data.inputs.size > _THREADED_CELLS:
+            return
+        row_sets = [*[np.ones(len(data.target), bool)] * served, *data.folds.learns[::-1]]
+        for allowed in row_sets:
+            self.information(allowed)
+        # Threads that each silence warnings can leave them silenced. The outer context puts that right.
+        with warnings.catch_warnings(), ThreadPoolExecutor(min(_THREADS, cpu_count())) as pool:
+            for allowed, recipe in product(row_sets, recipes):
+                if recipe.learner != "named":
+                    pool.submit(self.fit, recipe, allowed)  # a fit that fails does so again when it is asked for
+
     def in_folds(self, recipe: Recipe) -> list[Member]:
         """Return the member of each fold. It guesses in a fold that cannot fit it, unless no fold can."""
         members = []
@@ -70,7 +94,7 @@ class Fitter:
         if key not in self._members:
             self._members[key] = self._fit(recipe.learner, columns, rows, is_filled)
         member = self._members[key]
-        is_linear = recipe.learner in ("linear", "kernel")
+        is_linear = recipe.learner in KERNEL_WIDTHS
         takes_gaps = is_linear or (recipe.rows == "all" and accepts_gaps(member.estimator))
         # A gap costs a member nothing in a column where it has learnt what to do with one.
         information = self.information(allowed)[columns]
@@ -88,7 +112,7 @@ class Fitter:
         columns = most_informative(recipe.columns, information, _WIDEST)
         if recipe.rows in ("all", "filled"):
             return columns, allowed
-        is_linear = recipe.learner in ("linear", "kernel")
+        is_linear = recipe.learner in KERNEL_WIDTHS
         is_category = self.data.is_category[columns]
         if is_linear:
             categories = most_informative(columns[is_category], information, _LINEAR_CATEGORIES)
@@ -99,7 +123,7 @@ class Fitter:
         if recipe.rows == "covering":
             key = is_linear, columns.tobytes(), np.packbits(allowed).tobytes()
             if key not in self._subsets:
-                most = COVERING_SUBSETS[recipe.learner]
+                most = _LINEAR_SUBSETS if is_linear else NAMED_SUBSETS
                 self._subsets[key] = covering_subsets(observed[allowed], information[columns], most)
             if recipe.subset >= len(self._subsets[key]):
                 raise FitError("it has no rows to learn from")
@@ -112,7 +136,9 @@ class Fitter:
         """The member's `information` only flags the columns that had no gap."""
         data = self.data
         numbers = np.flatnonzero(rows)
-        most = {"kernel": _KERNEL_ROWS, "linear": _LINEAR_ROWS}.get(learner, len(numbers))
+        most = len(numbers)
+        if learner in KERNEL_WIDTHS:
+            most = _KERNEL_ROWS if KERNEL_WIDTHS[learner] else _LINEAR_ROWS
         if len(numbers) > most:
             numbers = numbers[np.linspace(0, len(numbers) - 1, most).astype(np.intp)]
         values = (data.filled if is_filled else data.inputs)[np.ix_(numbers, columns)]
@@ -130,6 +156,7 @@ class Fitter:
             is_category=is_category,
             is_classifier=data.classes > 0,
             settings=data.attempt.dataset.training,
+            is_series=data.folds.is_forward,
         )
         return Member(learner, columns, estimator, len(numbers), is_gapless.astype(float), ranks=ranks)
 

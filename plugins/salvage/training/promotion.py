@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 
 from salvage.core.tables import Flags
-from salvage.dataset import Dataset
 from salvage.errors import InputError
 from salvage.store.training_records import Decision, Estimate, ModelCard, require_a_feature
 from salvage.training.assembly import assemble
@@ -21,6 +20,7 @@ from salvage.training.metrics import Trial, estimate
 from salvage.training.model import FittedModel
 from salvage.training.model_files import open_fitted
 from salvage.training.trained_rows import trained_flags
+from salvage.wording import metric_name
 
 _YAML_WORDS = ("true", "false", "null")
 
@@ -52,15 +52,16 @@ def refusal(data: TrainingData, card: ModelCard) -> Decision | None:
         if card.plan.classes or data.folds.shares_labels:
             reason += ", of each class" if card.plan.classes else " ids"
         return Decision(outcome="kept", cause="too_few_labels", reason=reason)
+    score = card.validated_score
+    metric = metric_name(card.plan.metric)
     if board.skill.low <= 0:
         reason = (
-            f"it is not clearly better than guessing: on rows that it had not seen, its {card.plan.metric} is "
-            f"{card.validated_score}, and always guessing the average gives {Estimate(value=board.guess.value)}"
+            f"it is not clearly better than guessing: on rows that it had not seen, it scores {score} in {metric}, "
+            f"and always guessing the average scores {Estimate(value=board.guess.value)}"
         )
         return Decision(outcome="kept", cause="guessing", reason=reason)
-    score = card.validated_score.value
-    if minimum is not None and (score is None or score < minimum):
-        reason = f"its {card.plan.metric} is {card.validated_score}, below the training.min_score of {minimum:g}"
+    if minimum is not None and (score.value is None or score.value < minimum):
+        reason = f"it scores {score} in {metric}, below the training.min_score of {minimum:g}"
         return Decision(outcome="kept", cause="min_score", reason=reason)
     return None
 
@@ -77,7 +78,7 @@ def challenge(data: TrainingData, new: ModelCard, current: ModelCard | None) -> 
         return kept(cause="backfill", reason="its run is a backfill, or older than that of the model in service")
     if (new.target, new.plan.task) != (current.target, current.plan.task):
         return proposed(reason="the model in service has another target or task")
-    barred = barred_features(current, data.attempt.dataset)
+    barred = current.barred_features(data.attempt.dataset)
     if barred:
         return proposed(reason=f"the model in service reads {barred[0]!r}, which is no longer a feature")
     lost = [label for label in current.plan.classes if label not in new.plan.classes]
@@ -89,15 +90,12 @@ def challenge(data: TrainingData, new: ModelCard, current: ModelCard | None) -> 
         reason = "there is too little data to tell it from the model in service"
     else:
         verdict = "level with" if gain.spans_zero else "clearly worse than" if gain.high < 0 else "better than"
-        reason = f"it is {verdict} the model in service: {new.plan.metric} differs by {gain} on {rows:,} rows"
+        reason = (
+            f"it is {verdict} the model in service: {metric_name(new.plan.metric)} differs by {gain} on {rows:,} rows"
+        )
     if (gain.high or 0) < 0:
         return kept(cause="worse", reason=reason, gain=gain, compared_rows=rows)
     return proposed(reason=reason, gain=gain, compared_rows=rows)
-
-
-def barred_features(card: ModelCard, dataset: Dataset) -> list[str]:
-    """Return the model's features that the Dataset now ignores, excludes or gives a role."""
-    return [name for name in card.features if name in (*dataset.role_columns, *dataset.exclude)]
 
 
 def _yaml_list(names: list[str]) -> str:
