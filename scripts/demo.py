@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import yaml
 
+from salvage import compile_kernels
 from salvage.core.storage import Connections
 from salvage.dataset import Dataset
 from salvage.errors import SalvageError
@@ -72,6 +73,8 @@ def follow(airflow: LocalAirflow, dag_id: str, run_id: str) -> None:
 
 def demo(data: str | None, target: str | None) -> None:
     dataset = describe_file(data, target) if data else simulate_plant()
+    print("Compiling the search and the models, which only a first run waits for", flush=True)
+    compile_kernels()
     with local_airflow().running("scheduler", *["triggerer"] * dataset.training.approval) as airflow:
         run_id = airflow.trigger("salvage_prepare", dataset=dataset.name)
         follow(airflow, "salvage_prepare", run_id)

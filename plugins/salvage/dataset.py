@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from glob import has_magic
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 from zlib import crc32
 
 import yaml
@@ -74,6 +74,10 @@ class Dataset(Source, SearchSettings):
     """Which rows are scored, and which are flagged for review."""
     export: Export = Export()
     """Where copies of the results go: a database table, MLflow, a Great Expectations project."""
+
+    if TYPE_CHECKING:  # settings are converted, so that `time` may be one name and `window` text
+
+        def __init__(self, **settings: Any) -> None: ...
 
     @model_validator(mode="after")
     def _name_the_unnamed(self) -> Self:

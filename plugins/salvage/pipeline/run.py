@@ -8,11 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from salvage.core.keys import RowKey, key_text
 from salvage.core.mask import Mask, unpack
 from salvage.core.parts import IngestedTable, Span
 from salvage.core.records import Record
 from salvage.core.storage import Location, digest
 from salvage.core.tables import Column, with_nulls
+from salvage.core.target import Task
 from salvage.core.time import timeline
 from salvage.dataset import Dataset
 from salvage.guard.suite import Suite
@@ -122,7 +124,14 @@ class Run:
 
     @cached_property
     def axis(self) -> TimeAxis:
-        return TimeAxis.of(self.table.rows, self.time, self.roles[self.dataset.group] if self.dataset.group else None)
+        """The rows in time order, one machine after another."""
+        names = (self.ingested.row_key or RowKey.of(self.dataset)).machine
+        if not names:
+            return TimeAxis.of(self.table.rows, self.time, None)
+        cells = map(key_text, self.table.read(names).columns)
+        return TimeAxis.of(
+            self.table.rows, self.time, pc.binary_join_element_wise(*cells, " / ", null_handling="replace")
+        )
 
     @cached_property
     def profile(self) -> Profile:
@@ -167,12 +176,13 @@ class Run:
     def bias(self, rank: int) -> Bias:
         """How the rows that a sub-set keeps differ from those it drops."""
         kept = self.kept(rank)[self.sample.rows]
-        return compare_rows(self.sample.table, self.features, kept, self.sample.time, self._sample_target())
+        return compare_rows(self.sample.table, self.features, kept, self.sample.time, *self._sample_target())
 
     def mechanism(self) -> Mechanism:
         """Why data is missing."""
-        return explain_gaps(self.sample.table, self.features, self.sample.time, self._sample_target())
+        return explain_gaps(self.sample.table, self.features, self.sample.time, *self._sample_target())
 
-    def _sample_target(self) -> Column | None:
-        target = self.training_target if self.attempt.find(Plan) else None
-        return None if target is None else target.take(self.sample.rows)
+    def _sample_target(self) -> tuple[Column | None, Task | None]:
+        if not self.attempt.find(Plan) or self.training_target is None:
+            return None, None
+        return self.training_target.take(self.sample.rows), self.plan.task
