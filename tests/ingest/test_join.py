@@ -315,3 +315,11 @@ def test_no_row_gets_the_reading_of_whichever_machine_comes_last(plant):
             plant.ingest(**settings, join=[join])
         assert plant.ingest(**settings, join=[join | {"group": "Unit"}])["gc.x"] == [1]
         assert plant.ingest(**settings, join=[join | {"filter": {"Unit": {"one_of": "A"}}}])["gc.x"] == [1]
+
+
+def test_a_window_cuts_no_id_in_two(plant):
+    plant.export("1.csv", heat=[1], time=hours(0), kg=[10])
+    plant.export("2.csv", heat=[1, 2, 2], time=hours(5, 6, 7), kg=[20, 1, 2])
+    settings = {"id": "heat", "time": "time", "aggregate": "sum"}
+    assert plant.ingest(**settings, window="4h")["kg"] == [3]
+    assert plant.ingest(**settings, until=at(6))["kg"] == [30, 1]

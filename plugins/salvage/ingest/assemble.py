@@ -129,37 +129,37 @@ class _Steps:
         source = self.source.with_text(self.text)  # for the tags of a long source
         window, periods = self._window(everything, files)
         # Whether a sensor is stuck or held at the window's start depends on what came just before.
-        since = window.start - max(map(ticks, [source.stuck, *(own.stuck for own in source.columns.values())]))
+        # An id's first rows may lie any time before.
+        stuck = max(map(ticks, [source.stuck, *(own.stuck for own in source.columns.values())]))
+        since = -np.inf if source.aggregates_ids else window.start - stuck
         needed = Window(since - ticks(source.longest_hold), window.end)
         outside = everything.with_parts(file.part for file in files if not needed.meets(file.part))
         findings.drop(OUTSIDE, outside.rows)
         table = self._merged(everything, [file for file in files if needed.meets(file.part)])
 
-        in_range = set[str]()
-        if source.step or source.longest_hold or table.layout:
+        is_resampled = source.step or source.longest_hold or table.layout
+        if is_resampled:
             from salvage.ingest.transform.resample import resample  # Polars is imported only where it is needed
 
             table = resample(table, source, Window(since, window.end), periods, findings)
             checks.require_rows(source, table.parts, findings)
-            in_range = set(table.schema.names)
         table = self._with_named_columns(table, everything)
         checks.require_plain_target(source, table.open(), findings)
-        if source.aggregate and not source.step:
+        # Ranges take readings before they are aggregated, and must not take the aggregates too.
+        in_range = set(table.schema.names if is_resampled else [])
+        if source.aggregates_ids:
             from salvage.ingest.transform.joiners import aggregate_ids
 
-            limits = limits_of(table, source, in_range, ())
-            table = refine(table, source.model_copy(update={"filter": {}}), Window(), limits, findings)
+            unfiltered = source.model_copy(update={"filter": {}})
+            table = refine(table, unfiltered, needed, limits_of(table, source, in_range, ()), findings)
             table = aggregate_ids(table, source, findings)
-            checks.require_rows(source, table.parts, findings)
             in_range = set(table.schema.names)
-
         if source.join or source.labels:
             table = self._joined(table, outside, bool(everything.layout))
         joined = {name for match in findings.joins for name in match.columns}
         checks.require_names(self.source, files, table.schema, joined, self.allow_absent)
         in_range -= {source.target if source.labels else None}
         table = refine(table, source, window, limits_of(table, source, in_range, joined), findings)
-        checks.require_rows(source, table.parts, findings)
         findings.row_key = table.key
         findings.time = table.key.time
         findings.held_cells = sum(findings.held.values())
@@ -220,9 +220,7 @@ class _Steps:
         table = self._with_named_columns(table, everything).without_unused(findings)
 
         # Where an id has several rows, the only column of timestamps tells them apart and puts them in order.
-        is_aggregated = (source.aggregate and not source.step) or (
-            isinstance(self.feed, Join) and self.feed.is_aggregated
-        )
+        is_aggregated = source.aggregates_ids or (isinstance(self.feed, Join) and self.feed.is_aggregated)
         key = table.key
         if not key.time and (is_aggregated or not key.id):
             key = key.model_copy(update={"time": clock})

@@ -200,6 +200,11 @@ class Source(CleanedFeed):
         return self.grid or (self.long.grid if self.long else None)
 
     @property
+    def aggregates_ids(self) -> bool:
+        """Whether the rows of each id become one."""
+        return bool(self.aggregate and not self.step)
+
+    @property
     def aliases(self) -> dict[str, str]:
         """Each alias, with the name of its column."""
         return {alias: name for name, rules in self.columns.items() for alias in rules.aliases}

@@ -12,6 +12,7 @@ import xxhash
 from salvage.core.tables import is_number, observed_flags
 from salvage.errors import InputError, require_columns
 from salvage.ingest.cache.parts import Part
+from salvage.ingest.checks import require_rows
 from salvage.ingest.results import Findings, JoinMatch
 from salvage.ingest.transform.columns import moments, ticks
 from salvage.ingest.transform.frames import Output
@@ -206,6 +207,7 @@ def aggregate_ids(table: CachedTable, source: Source, findings: Findings) -> Cac
 
     by_part = np.split(is_first, np.cumsum([part.file.rows for part in table.parts]))
     firsts = replace(table, schema=schema).with_parts(map(first_rows, table.parts, by_part))
+    require_rows(source, firsts.parts, findings)
     outputs = [
         output for field in table.schema if field.name not in key.columns for output in Output.of_source(source, field)
     ]

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -84,26 +83,31 @@ class Merge:
             groups[tuple(file.version.file.partition[name] for name in named)].append(number)
         return [numbers for numbers in groups.values() if len(numbers) > 1]
 
-    def _candidates(self, numbers: list[int]) -> Iterator[tuple[int, Rows, Keys]]:
-        """Yield each file's rows that lie in another file's period, and their keys."""
+    def _candidates(self, numbers: list[int]) -> Iterator[tuple[Rows, Rows, Keys]]:
+        """Yield the file, the number within it, and the key of the rows that lie in another file's period."""
         key = self.table.key
         parts = [self.table.parts[number] for number in numbers]
-        firsts = [np.inf if part.start is None else part.start for part in parts]
-        lasts = [-np.inf if part.end is None else part.end for part in parts]
-        reached = accumulate(lasts[:-1], max, initial=-np.inf)
-        for place, (before, after) in enumerate(zip(reached, [*firsts[1:], np.inf], strict=True)):
-            is_apart = firsts[place] > before and lasts[place] < after
-            if key.time and is_apart and not (key.id and parts[place].undated):
-                continue
-            for offset, batch in self.table.open(parts[place], self.table.identity).batches():
-                times = moments(batch, key.time) if key.time else np.full(len(batch), np.nan)
-                wanted = (times <= before) | (times >= after)
-                if key.id:
-                    wanted |= np.isnan(times) & observed_flags(batch[key.id])
-                yield numbers[place], offset + np.flatnonzero(wanted), self.table.hashes(batch.filter(wanted))
+        firsts = np.array([np.inf if part.start is None else part.start for part in parts])
+        lasts = np.array([-np.inf if part.end is None else part.end for part in parts])
+        before = np.r_[-np.inf, np.maximum.accumulate(lasts)[:-1]]
+        after = np.r_[firsts[1:], np.inf]
+        has_bare_ids = np.array([bool(key.id and (part.undated or not key.time)) for part in parts])
+        places = np.flatnonzero((firsts <= before) | (lasts >= after) | has_bare_ids)
+        offsets = np.cumsum([0, *(parts[place].file.rows for place in places)])
+        contested = self.table.with_parts(parts[place] for place in places)
+        for offset, batch in contested.open(names=self.table.identity).batches():
+            rows = offset + np.arange(len(batch))
+            nth = np.searchsorted(offsets, rows, "right") - 1
+            times = moments(batch, key.time) if key.time else np.full(len(batch), np.nan)
+            wanted = (times <= before[places[nth]]) | (times >= after[places[nth]])
+            if key.id:
+                wanted |= np.isnan(times) & observed_flags(batch[key.id])
+            files = np.take(numbers, places[nth[wanted]])
+            yield files, (rows - offsets[nth])[wanted], self.table.hashes(batch.filter(wanted))
 
     def _repeats(self, numbers: list[int]) -> Iterator[tuple[int, Repeat]]:
-        found = [(np.full(len(rows), number), rows, keys) for number, rows, keys in self._candidates(numbers)]
+        """Yield what repeats the rows of each of these files, with that file's number."""
+        found = list(self._candidates(numbers))
         if not found:
             return
         file, row, keys = map(np.concatenate, zip(*found, strict=True))

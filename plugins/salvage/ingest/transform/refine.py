@@ -11,6 +11,7 @@ import xxhash
 
 from salvage.core.tables import Flags, plain, value_type
 from salvage.ingest.cache.parts import Part
+from salvage.ingest.checks import require_rows
 from salvage.ingest.results import Findings, add_counts
 from salvage.ingest.transform.columns import moments
 from salvage.ingest.transform.rules import RULE_CELLS, Limits, invalid_cells, meets
@@ -42,6 +43,7 @@ def refine(table: CachedTable, source: Source, window: Window, limits: Limits, f
             if kept.any():
                 refined.append(part if kept.all() and not own else _rewrite(table, part, kept, own))
             offset += len(kept)
+    require_rows(source, refined, findings)
     return table.with_parts(refined)
 
 
