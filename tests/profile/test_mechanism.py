@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
+from scipy.signal import lfilter
 
 from benchmarks.mechanism import SENSORS, simulate
 from salvage.profile.bias import compare_rows
@@ -215,3 +216,26 @@ def test_real_gaps_with_a_known_cause(shared):
     table = pq.read_table(shared / "data/tables/ames.parquet")
     first = explain_gaps(table, table.column_names).relations[0]
     assert (first.columns, first.other, first.missing_when_low) == (["FireplaceQu"], "Fireplaces", 1)
+
+
+def machines_in_turn(seed, machines, cuts_out_when_hot=False):
+    """Each machine has drifting sensors and outages of its own, and no two rows share a time."""
+    rng = np.random.default_rng(seed)
+    values = lfilter([0.14], [1, -0.99], rng.normal(size=(1000, machines, 5)), axis=0)
+    is_hot = values[:, :, 1] > 0.5
+    for machine, sensor, _ in np.ndindex(machines, 5, 3):
+        start = rng.integers(1000)
+        values[start : start + rng.integers(20, 120), machine, sensor] = np.nan
+    if cuts_out_when_hot:
+        values[:, :, 0] = np.where(is_hot, np.nan, 1 + rng.normal(size=is_hot.shape))
+    table = pa.table({f"s{sensor}": values[:, :, sensor].ravel() for sensor in range(5)})
+    return explain_gaps(table, table.column_names, time=pa.array(np.arange(len(table))))
+
+
+@pytest.mark.parametrize("machines", [2, 5])
+def test_machines_that_take_turns_without_a_group_give_no_false_evidence(machines):
+    assert sum(machines_in_turn(seed, machines).verdict == "related" for seed in range(20)) <= 2
+
+
+def test_a_real_relation_still_shows_among_machines_that_take_turns():
+    assert sum(machines_in_turn(seed, 5, cuts_out_when_hot=True).verdict == "related" for seed in range(10)) >= 8

@@ -22,6 +22,12 @@ ALPHA = 0.05
 
 _MAX_REPEATED_TIMES = 0.01  # of the rows; more come from several machines
 _BLOCKS = 48  # enough for a normal approximation, and long enough to hold most outages
+_HIDDEN_MEMORY = 2  # the blocks of one machine's series seldom vary this many times more than expected
+_CHECKED_SENSORS = 50  # these and the rows are enough to tell whether machines take turns
+_CHECKED_ROWS = 5_000
+_RECENT_ROWS = 24  # in which a machine has probably had its last turn
+_ALTERNATING = 0.6  # against chance, one machine's nearest row is no nearer than its previous one: a ratio of 1 or more
+_FEW_OUTAGES_MARGIN = 1.3  # a handful of outages that span blocks give a variance that is often too low
 _MIN_SKEW_TERM = 0.01  # Bennett's bound is the normal tail in the limit of 0, where its formula divides by 0
 _MAX_R_SQUARED = 0.99  # keeps a logarithm finite
 _FFT_CELLS = 250_000  # bounds the memory of one transform
@@ -53,6 +59,17 @@ class Screen:
         """Whether rows share times. They then come from several machines, whose outages hide among each other."""
         return bool(np.mean(self.times[1:] == self.times[:-1]) > _MAX_REPEATED_TIMES)
 
+    @cached_property
+    def readings_alternate(self) -> bool:
+        """Whether rows continue some recent row far better than the one just before, as when machines take turns."""
+        sensors = [variable for variable in self.variables if variable.role == "feature" and variable.level is None]
+        if not sensors or self.row_sets.shape[1] <= _BLOCKS:
+            return False
+        rows = np.column_stack([sensor.scores[:_CHECKED_ROWS] for sensor in sensors[:_CHECKED_SENSORS]])
+        previous, nearest = _distances_to_recent_rows(rows)
+        previous_by_chance, nearest_by_chance = _distances_to_recent_rows(np.random.default_rng(0).permutation(rows))
+        return bool(nearest * previous_by_chance < _ALTERNATING * previous * nearest_by_chance)
+
     def p_value(self, row_set: int, position: int) -> float:
         """Test one pair on just the rows where the variable is observed, corrected for the number of tests."""
         variable = self.variables[position]
@@ -71,9 +88,15 @@ class Screen:
         else:
             inflation = max(_shift_inflation(centred[None, order], scores[None, order]).item() for order in orders)
 
+        # Where machines take turns, each one's outages are cut into single rows. They still show as gaps that cluster
+        # far more than neighbouring rows explain.
+        has_hidden_runs = self.readings_alternate and _has_hidden_memory(centred)
+
         skew = float(scores**2 @ scores) / len(flags)
         z = _z_score(float(centred @ scores), share, len(flags), skew, inflation)
-        if self.is_interleaved:
+        if has_hidden_runs:
+            z = min(z, _blocked_z_score(centred * scores) / _FEW_OUTAGES_MARGIN)
+        elif self.is_interleaved:
             z = min(z, _blocked_z_score(centred * scores))
         return min(1.0, math.erfc(z / math.sqrt(2)) * self.bonferroni[variable.role])
 
@@ -145,10 +168,46 @@ def _run_inflation(gaps: Flags) -> float:
     return max(1.0, length_weighted_mean * (1 - share) - share)
 
 
+def _distances_to_recent_rows(rows: Array) -> tuple[float, float]:
+    """Return the mean squared distance to the previous row, and the median one to the nearest of the recent rows."""
+    later = rows[_RECENT_ROWS:]
+    lags = range(1, _RECENT_ROWS + 1)
+    distances = np.stack([np.square(later - rows[_RECENT_ROWS - lag : -lag]).sum(axis=1) for lag in lags])
+    return float(distances[0].mean()), float(np.median(distances.min(axis=0)))
+
+
+def _has_hidden_memory(centred: Array) -> bool:
+    """Return whether blocks of a series differ far more than its correlation from one row to the next explains."""
+    correlation = float(np.clip(centred[1:] @ centred[:-1] / (centred @ centred), 0, _MAX_R_SQUARED))
+    return _block_inflation(centred) > _HIDDEN_MEMORY * (1 + correlation) / (1 - correlation)
+
+
+def _block_inflation(centred: Array) -> float:
+    """Return how much more blocks of a centred series vary about a straight line than those of shuffled rows would."""
+    if len(centred) < _BLOCKS:
+        return 1.0
+    sums = _block_sums(centred)
+    blocks = np.arange(_BLOCKS)
+    residuals = sums - np.polyval(np.polyfit(blocks, sums, 1), blocks)
+    return float((residuals @ residuals + _carry_over(residuals)) / (centred @ centred))
+
+
 def _blocked_z_score(products: Array) -> float:
     """Return how well blocks of rows agree on a sign, whatever goes on within each."""
-    sums = np.array([block.sum() for block in np.array_split(products, _BLOCKS)])
-    centred = sums - sums.mean()
-    # An outage that spans two blocks is not two pieces of evidence.
-    autocovariance = max(0, centred[1:] @ centred[:-1])
-    return float(abs(sums.sum()) / max(np.sqrt(sums @ sums + 2 * autocovariance), _TINY))
+    sums = _block_sums(products)
+    return float(abs(sums.sum()) / max(np.sqrt(sums @ sums + _carry_over(sums - sums.mean())), _TINY))
+
+
+def _block_sums(values: Array) -> Array:
+    return np.array([block.sum() for block in np.array_split(values, _BLOCKS)], float)
+
+
+def _carry_over(centred: Array) -> float:
+    """Return the variance that outages add by spanning blocks: twice the autocovariances, while positive."""
+    total = 0.0
+    for lag in range(1, len(centred)):
+        autocovariance = centred[lag:] @ centred[:-lag]
+        if autocovariance <= 0:
+            break
+        total += 2 * autocovariance
+    return total
