@@ -140,12 +140,16 @@ def with_nulls(column: Column) -> Column:
     is_observed = observed(column)
     if (pc.sum(is_observed).as_py() or 0) == len(column) - column.null_count:
         return column
+    if is_text(column.type):
+        # pyarrow 23 gives wrong offsets for a slice of text. A copy is no slice.
+        chunks = [pa.concat_arrays([chunk]) if chunk.offset else chunk for chunk in _nonempty_chunks(column)]
+        column = pa.chunked_array(chunks) if isinstance(column, pa.ChunkedArray) else chunks[0]
     return pc.if_else(is_observed, column, None)
 
 
 def as_labels(column: Column) -> pa.Array:
     """Return any column as text, with nulls for its missing cells."""
-    text = pc.if_else(observed(column), column.cast(pa.large_string()), None)
+    text = with_nulls(column).cast(pa.large_string())
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
 
 

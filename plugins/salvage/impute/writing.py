@@ -118,8 +118,12 @@ def write(table: Any, columns: Columns, patches: dict[Hashable, Patch], names: l
         return table if len(names) == table.shape[1] else table[:, names]
     if isinstance(table, pd.DataFrame):
         return _write_pandas(table, patches, names)
+    is_polars = hasattr(table, "with_columns")
+    if is_polars:
+        # Polars makes its own views of text. Those that pyarrow 23 makes crash it.
+        columns = {name: columns[name].cast(without_views(columns[name].type)) for name in patches if name in columns}
     changed = {name: _patch_arrow(columns.get(name), patch) for name, patch in patches.items()}
-    if hasattr(table, "with_columns"):  # Polars
+    if is_polars:
         return table.with_columns(type(table)(pa.table(changed)).get_columns())[names]
     all_columns = {**columns, **changed}
     return pa.table({name: all_columns[name] for name in names})
