@@ -6,6 +6,7 @@ Each case trains on the first 70% of its rows, through the public commands. The 
 Faults are injected into each sensor that has a fifth of the reliance or more, one batch at a time.
 """
 
+import shutil
 import sys
 import time
 from dataclasses import replace
@@ -26,11 +27,14 @@ from salvage.guard.evidence import Evidence
 from salvage.guard.suite import Suite, load_suite
 from salvage.guard.validation import validate
 from salvage.scoring.monitoring import Monitor, NewReadings
+from salvage.store.registry import card_file
 from salvage.store.scoring_records import Batch
 from salvage.store.subsets import write_table
+from salvage.store.training_records import ModelCard
 
 BATCH_ROWS = 48
 FAULTY_BATCHES = 6
+RUN_ROWS = 50_000
 AIR = ["PT08.S1(CO)", "PT08.S2(NMHC)", "PT08.S3(NOx)", "PT08.S4(NO2)", "PT08.S5(O3)", "T", "RH", "AH"]
 SERIES = {
     "air CO": ("air_quality", "CO(GT)", AIR),
@@ -178,6 +182,30 @@ def time_row(model, later):
     return row
 
 
+def run_time_row(folder, model, later):
+    """CPU time of a scoring run on a new file, over that of the same run with the model's safeguards taken off."""
+    rows = pd.concat([later] * (RUN_ROWS // len(later) + 1))[:RUN_ROWS].drop(columns="y")
+    rows["time"] = pd.date_range("2024-01-01", periods=RUN_ROWS, freq="min")
+    sensor = model.features[model.fitted.reliance.argmax()]
+    file = card_file(Connections().locate(folder / "out"), model.id)
+    card = ModelCard.load(file)
+
+    def seconds(safeguards):
+        card.model_copy(update={"safeguards": safeguards}).save(file)
+        shutil.rmtree(folder / "out/scores", ignore_errors=True)
+        start = time.process_time()
+        salvage.score(folder / "new.parquet", output=folder / "out")
+        return time.process_time() - start
+
+    row = {}
+    for name, table in {"a run": rows, "a run, all under review": rows.drop(columns=sensor)}.items():
+        table.to_parquet(folder / "new.parquet")
+        seconds(None)  # it fills the caches
+        without = seconds(None)
+        row[name] = seconds(card.safeguards) / without
+    return row
+
+
 def shares_by(found, column):
     means = pd.DataFrame(found).groupby(column, sort=False)[["noticed", "flagged"]].agg(["mean", "size"])
     return [
@@ -201,7 +229,8 @@ def main(cases):
             faults += with_faults
             errors.append({"case": case} | error_row(folder / "without", model, rows, split))
             intervals.append({"case": case} | interval_row(model, rows[split:]))
-            times.append({"case": case} | time_row(model, rows[split:]))
+            timed = run_time_row(folder / "with", model, rows[split:]) | time_row(model, rows[split:])
+            times.append({"case": case} | timed)
     print_table("Without a fault", sound)
     if faults:
         everything = [fault | {"case": "all"} for fault in faults]
@@ -209,7 +238,9 @@ def main(cases):
         print_table("Faults in the first batch, by kind", shares_by(faults, "fault"))
     print_table("Error with the main sensor faulty, over that of a model trained without it", errors)
     print_table("90% intervals", intervals)
-    print_table("Time of model.score, over that of the bare prediction", times)
+    print_table(
+        "Time with the safeguards over that without: of a run, and of model.score over the bare prediction", times
+    )
 
 
 if __name__ == "__main__":

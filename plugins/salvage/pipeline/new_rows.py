@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from salvage.core.grammar import parse_numbers
-from salvage.core.keys import Keys, RowKey, is_among, key_text, row_keys, value_hashes
+from salvage.core.keys import Keys, RowKey, is_among, key_text, key_time, row_keys, value_hashes
 from salvage.core.parts import IngestedTable
 from salvage.core.rows import Rows, taken
 from salvage.core.storage import Location, token
@@ -129,8 +129,12 @@ def _upgrade(rows: KeyedTable, batches: list[Batch]) -> None:
     inputs = np.full(len(scored), watermark.UNKNOWN_INPUTS)
     inputs[places[present]] = _inputs_by_model(rows, present, models.take(places[present]))
     file = score_log.upgrade_file(root, last.number)
+    upgraded = {"batch": numbers, "key": pa.array(keys, mask=~is_known)}
+    if rows.key.time:
+        today = positions(keys, rows.keys)
+        upgraded["time"] = key_time(rows.table.read(rows.key.time), rows.key.time).take(pa.array(today, mask=today < 0))
     tables = {
-        "batches": pa.table({"batch": numbers, "key": pa.array(keys, mask=~is_known)}),
+        "batches": pa.table(upgraded),
         "watermark": watermark.entries(scored, inputs, pa.array(scored_in), models),
     }
     stored = {name: write_table(root, file.parent / f"{name}-{token()}.parquet", tables[name]) for name in tables}

@@ -13,7 +13,7 @@ from salvage.training.model import Answers, FittedModel
 
 _NAMED = 3
 """The most sensors that one cell names."""
-_TRIED = 4
+_TRIED = 3
 """Each sensor that is tried as a driver costs one more prediction."""
 _MIN_SHARE = 0.1
 """A sensor is tried or named only if it counts for this share of what the first does."""

@@ -82,6 +82,9 @@ class Model:
     safeguards: Safeguards
     floor: float
 
+    def __repr__(self) -> str:
+        return f"Model(id={self.id!r}, features={len(self.features)}, classes={self.classes})"
+
     @property
     def features(self) -> list[str]:
         return self.fitted.features
@@ -98,8 +101,9 @@ class Model:
         """Return the quantity or the class of each row, as an array.
 
         Example:
-            >>> salvage.load_model("out").predict(rows)
-            array([0, 0, 1])
+            >>> rows = salvage.read("plant.parquet")
+            >>> salvage.load_model("salvaged").predict(rows[:3]).shape
+            (3,)
         """
         columns, earlier = self._columns(rows, history)
         predictions = self.fitted.decide(
@@ -111,8 +115,9 @@ class Model:
         """Return an array with a row for each row, and the probability of each of `classes`.
 
         Example:
-            >>> salvage.load_model("out").predict_proba(rows)[:, 1]
-            array([0.02, 0.11, 0.93])
+            >>> rows = salvage.read("plant.parquet")
+            >>> salvage.load_model("salvaged").predict_proba(rows[:3]).shape
+            (3, 2)
         """
         if not self.classes:
             raise InputError(f"the model {self.id} predicts a quantity, so it has no probabilities; use predict")
@@ -123,8 +128,10 @@ class Model:
         """Return each row's prediction and how far to trust it, as the same kind of table.
 
         Example:
-            >>> scores = salvage.load_model("out").score(rows[-1:], history=rows[-200:-1])
-            >>> scores[["prediction", "review", "review_reason"]]
+            >>> rows = salvage.read("plant.parquet").to_pandas()
+            >>> scores = salvage.load_model("salvaged").score(rows[-1:], history=rows[-200:-1])
+            >>> scores[["prediction", "review", "review_reason"]].shape
+            (1, 3)
         """
         columns, earlier = self._columns(rows, history)
         scores = self.score_columns(columns, slice(None), earlier).table

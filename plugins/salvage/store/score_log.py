@@ -14,7 +14,7 @@ from salvage.core.keys import RowKey, is_among, key_text, mix
 from salvage.core.parts import conform
 from salvage.core.records import StoredFile
 from salvage.core.storage import Connections, Location, Place
-from salvage.core.tables import Column, is_text
+from salvage.core.tables import Column, is_number, is_text
 from salvage.errors import InputError
 from salvage.store import watermark
 from salvage.store.attempt import Attempt
@@ -175,8 +175,12 @@ def _from_format_1(scores: pa.Table, number: int, upgrade: Upgrade | None, upgra
     # A score whose row is not known gets a key of its own, so it always stands.
     keys = pa.array(mix(np.arange(len(scores), dtype=np.uint64) + np.uint64(number << 32)))
     if upgrade and upgraded:
-        known = upgraded.filter(pc.equal(upgraded["batch"], number))["key"]
-        keys = pc.coalesce(known, keys) if len(known) else keys
+        known = upgraded.filter(pc.equal(upgraded["batch"], number))
+        keys = pc.coalesce(known["key"], keys) if len(known) else keys
+        time = upgrade.key.time[0] if upgrade.key.time else None
+        # Format 1 kept epoch seconds and the like as numbers.
+        if time in columns and len(known) and is_number(columns[time].type) and not known["time"].null_count:
+            columns[time] = known["time"]
         for name in upgrade.key.series:
             if name in scores.column_names[: scores.column_names.index(ROW)]:
                 columns[name] = key_text(columns[name])

@@ -165,7 +165,7 @@ class Upgrade(Versioned):
 
     key: RowKey
     batches: StoredFile
-    """The batch and the key of each of their scores, in order. The key is null where the row is not known."""
+    """The batch, the key and the time of each of their scores, in order. Null where the row is not known."""
     watermark: list[StoredFile]
 
 
