@@ -34,6 +34,7 @@ from salvage.store.training_records import ModelCard
 
 BATCH_ROWS = 48
 FAULTY_BATCHES = 6
+HIDDEN_SHARES = (0, 0.3, 0.7)
 RUN_ROWS = 50_000
 AIR = ["PT08.S1(CO)", "PT08.S2(NMHC)", "PT08.S3(NOx)", "PT08.S4(NO2)", "PT08.S5(O3)", "T", "RH", "AH"]
 SERIES = {
@@ -106,22 +107,27 @@ class Feed:
         return not all(check.success for check in checks), state
 
 
-def fault_rows(case, feed, rows, split):
+def sound_row(case, feed, rows, split):
+    """Also returns the state before each batch, by its first row."""
     model = feed.model
     starts = range(split, len(rows) - BATCH_ROWS + 1, BATCH_ROWS)
-    states = [None]
+    states = {split: None}
     warned = 0
     warned_in_outages = 0
     for start in starts:
-        is_warned, state = feed.check(rows[: start + BATCH_ROWS], start, states[-1])
+        is_warned, states[start + BATCH_ROWS] = feed.check(rows[: start + BATCH_ROWS], start, states[start])
         warned += is_warned
         # The real series have outages of their own, in which every sensor is dead.
         warned_in_outages += is_warned and rows[start : start + BATCH_ROWS][model.features].isna().all(axis=1).any()
-        states.append(state)
     flagged = model.score(rows[split:], history=rows[:split])["review"].mean()
     sound = {"case": case, "rows flagged, %": 100 * flagged, "batches": len(starts), "warned": warned}
     sound["of those, in a real outage"] = int(warned_in_outages)
+    return sound, {start: states[start] for start in starts}
 
+
+def fault_rows(case, feed, rows, states):
+    model = feed.model
+    starts = list(states)
     relied = [name for name, share in zip(model.features, model.fitted.reliance, strict=True) if share >= 0.2]
     found = []
     for sensor in (name for name in relied if pd.api.types.is_numeric_dtype(rows[name])):
@@ -131,9 +137,9 @@ def fault_rows(case, feed, rows, split):
                 spoilt = rows[: start + BATCH_ROWS].astype({sensor: float})
                 spoilt.loc[start:, sensor] = spoil(spoilt.loc[start:, sensor])
                 review = model.score(spoilt[start:], history=spoilt[max(0, start - 200) : start])["review"]
-                noticed = feed.check(spoilt, start, states[number])[0]
+                noticed = feed.check(spoilt, start, states[start])[0]
                 found.append({"case": case, "fault": fault, "noticed": noticed, "flagged": review.mean()})
-    return sound, found
+    return found
 
 
 def error_row(folder, model, rows, split):
@@ -151,11 +157,36 @@ def error_row(folder, model, rows, split):
     return row
 
 
+def season_row(folder):
+    """A model that has seen two winter months meets the rest of the year."""
+    rows = read("beijing")[:8760]
+    model = trained(folder / "winter", rows[:1400])
+    return sound_row("beijing, trained on winter", Feed(folder, model), rows, 1400)[0]
+
+
+def hidden(rows, features, share):
+    is_hidden = np.random.default_rng(0).random((len(rows), len(features))) < share
+    return rows.assign(**rows[features].mask(is_hidden))
+
+
+def probability_rows(folder):
+    """The calibration error is the mean distance between predicted and observed shares, in ten steps."""
+    rows = read("simulated, 30 sensors")
+    rows["y"] = (rows["y"] > 1.3).astype(int)
+    model = trained(folder, rows[:3000])
+    later = rows[3000:]
+    found = []
+    for share in HIDDEN_SHARES:
+        probabilities = model.predict_proba(hidden(later, model.features, share))[:, 1]
+        errors = np.bincount((10 * probabilities).astype(int), probabilities - later["y"])
+        found.append({"hidden": f"{share:.0%}", "calibration error": np.abs(errors).sum() / len(later)})
+    return found
+
+
 def interval_row(model, later):
     row = {}
-    for share in 0, 0.3, 0.7:
-        is_hidden = np.random.default_rng(0).random((len(later), len(model.features))) < share
-        scores = model.score(later.assign(**later[model.features].mask(is_hidden)))[later["y"].notna()]
+    for share in HIDDEN_SHARES:
+        scores = model.score(hidden(later, model.features, share))[later["y"].notna()]
         covered = later["y"].dropna().between(scores["prediction_low"], scores["prediction_high"]).mean()
         width = (scores["prediction_high"] - scores["prediction_low"]).mean()
         row[f"{share:.0%} hidden: covered, width"] = f"{covered:.1%}, {width:.3g}"
@@ -224,13 +255,20 @@ def main(cases):
         with TemporaryDirectory() as scratch:
             folder = Path(scratch)
             model = trained(folder / "with", rows[:split])
-            without_faults, with_faults = fault_rows(case, Feed(folder, model), rows, split)
+            feed = Feed(folder, model)
+            without_faults, states = sound_row(case, feed, rows, split)
             sound.append(without_faults)
-            faults += with_faults
+            faults += fault_rows(case, feed, rows, states)
             errors.append({"case": case} | error_row(folder / "without", model, rows, split))
             intervals.append({"case": case} | interval_row(model, rows[split:]))
             timed = run_time_row(folder / "with", model, rows[split:]) | time_row(model, rows[split:])
             times.append({"case": case} | timed)
+    if not cases:
+        with TemporaryDirectory() as scratch:
+            sound.append(season_row(Path(scratch)))
+            print_table(
+                "Probabilities, on the simulated plant of 30 sensors", probability_rows(Path(scratch) / "classes")
+            )
     print_table("Without a fault", sound)
     if faults:
         everything = [fault | {"case": "all"} for fault in faults]

@@ -117,6 +117,9 @@ class Monitor:
                 fault, is_open = self._fault(position, machine, rows, earlier, before)
                 if fault:
                     report.faults.append(fault)
+                if fault and fault.kind == "drifted":
+                    reached = [*self._shifted_readings(position, rows), *state.drifted_to.get(sensor, ())]
+                    state.drifted_to[sensor] = (min(reached), max(reached))
                 if fault and is_open and not is_late:
                     still_open[machine, sensor] = fault
                 elif not is_late and self._last_status(position, rows) == Status.TRUSTED:
@@ -159,12 +162,22 @@ class Monitor:
             time=np.nanmax(times) if np.isfinite(times).any() else None,
             levels=levels({position: self.new.values[:, position] for position in watched}, before.levels),
             disagreements=levels(self._disagreements, before.disagreements),
+            drifted_to=before.drifted_to,
         )
+
+    def _shifted_readings(self, position: int, rows: Rows) -> Floats:
+        return self.new.values[rows[self.new.statuses[rows, position] == Status.SHIFTED], position]
 
     def _has_drifted(self, position: int, rows: Rows, before: MachineState) -> bool:
         """Whether a shifted sensor left its range, or else its peers, by small steps."""
         reference = self.model.safeguards.sensors[position]
         is_shifted = self.new.statuses[rows, position] == Status.SHIFTED
+        if reference.name in before.drifted_to:
+            low, high = before.drifted_to[reference.name]
+            readings = self._shifted_readings(position, rows)
+            margin = reference.deviation or 0
+            if np.mean((readings > low - margin) & (readings < high + margin)) > 1 - _LASTING_SHARE:
+                return True
         if position in self._disagreements:
             distances = self._disagreements[position][rows]
             if np.mean(np.abs(distances[is_shifted][:WINDOW]) > 1) >= _LASTING_SHARE:

@@ -94,6 +94,8 @@ class MachineState(Record):
     """The median of each sensor's last readings, for the few that the model relies on most."""
     disagreements: dict[str, float] = Field(default={})
     """The same of their distance from what their peers say."""
+    drifted_to: dict[str, tuple[float, float]] = Field(default={})
+    """The range to which each sensor has drifted so far. A return to it, however sudden, is the same drift."""
 
 
 class SensorReport(Record):
