@@ -59,6 +59,12 @@ def test_blocks_and_fast_ways_change_nothing(read, request, seed):
     assert (in_blocks.table, in_blocks.reading.markers) == (whole.table, whole.reading.markers)
 
 
+@pytest.mark.parametrize("cells", [[2.5, 7.5], [-2.5, 7.5], [-7.5, -2.5], [0.0, 2.5], [-2.5, 0.0]])
+def test_gaps_do_not_widen_a_columns_range(read, cells):
+    seen = read("n,x\n" + f"1,{cells[0]}\n2,\n3,{cells[1]}\n" * 20).reading.evidence["x"]
+    assert [seen.low, seen.high, seen.values] == [*cells, 40]
+
+
 def test_a_small_file_loads_neither_pandas_nor_numba(tmp_path):
     (tmp_path / "a.csv").write_text("t;a;b\n13.01.2024 10:00;1,5;x\n13.01.2024 11:00;-200;NA\n;;\n")
     program = """

@@ -78,7 +78,13 @@ class TypedCells:
             return
         count = len(values) - self.values.null_count
         if count:
-            self.evidence = Evidence(every, some, count, *_range(self.values), units=("",))
+            self.evidence = Evidence(
+                every,
+                some,
+                count,
+                *_range(self.values, has_zeros_for_nulls=bool(floats) and self.values is values),
+                units=("",),
+            )
         else:
             self.evidence = Evidence(some=some & (STORED | STATUS))
 
@@ -293,12 +299,30 @@ def _floats(numbers: Column) -> np.ndarray:
     return to_numpy(whole(numbers.drop_null().cast(pa.float64(), safe=False)), np.float64)
 
 
-def _range(numbers: Column) -> tuple[float | None, float | None, tuple[tuple[float, int], ...]]:
+def _ends(numbers: Column) -> tuple[float, float]:
+    ends = _MIN_MAX.call([numbers])
+    return float(ends[0].as_py()), float(ends[1].as_py())
+
+
+def _ends_of_parsed(floats: pa.Array) -> tuple[float, float]:
+    """Like `_ends` at four times the speed, for floats from the CSV reader, which leaves a zero beneath each null."""
+    values = to_numpy(floats, np.float64)
+    low = float(values.min())
+    high = float(values.max())
+    if not floats.null_count or low < 0 < high:
+        return low, high
+    if high > 0 and np.count_nonzero(values) + floats.null_count == len(values):
+        # Positive floats sort like their bits, among which a zero less one is the largest.
+        return float(values[(values.view(np.uint64) - 1).argmin()]), high
+    return _ends(floats)
+
+
+def _range(
+    numbers: Column, has_zeros_for_nulls: bool = False
+) -> tuple[float | None, float | None, tuple[tuple[float, int], ...]]:
     """Return the lowest and highest number, after setting aside the round ones at both ends with their counts."""
     if numbers.null_count < len(numbers) and numbers.type != pa.float16():
-        ends = _MIN_MAX.call([numbers])
-        low = float(ends[0].as_py())
-        high = float(ends[1].as_py())
+        low, high = _ends_of_parsed(whole(numbers)) if has_zeros_for_nulls else _ends(numbers)
         if math.isfinite(high - low) and not gap_codes.is_round(low) and not gap_codes.is_round(high):
             return low, high, ()
     values = _floats(numbers)

@@ -209,12 +209,12 @@ class _Text:
         columns = tuple(self.columns.items())
         options = _csv_options(columns, len(self.position.names), self.delimiter, floats, has_quotes, self.chunk_bytes)
         try:
-            table = pyarrow.csv.read_csv(pa.py_buffer(block or b"\n"), *options)
+            table = pyarrow.csv.read_csv(pa.py_buffer(block or b"\n"), *options).combine_chunks()
         except pa.ArrowInvalid:
             return None
         if floats.columns and (b"n" in block or b"N" in block):  # Arrow reads NaN and inf, which are markers to count
             for name in floats.columns:
-                if not all(np.isfinite(to_numpy(chunk, np.float64)).all() for chunk in table[name].chunks):
+                if not np.isfinite(to_numpy(whole(table[name]), np.float64)).all():
                     return None
         for name in set(self.columns.values()) - floats.columns if len(block) > MAX_CELL_BYTES else ():
             if (pc.max(pc.binary_length(table[name])).as_py() or 0) > MAX_CELL_BYTES:
