@@ -26,6 +26,7 @@ _HIDDEN_MEMORY = 2  # the blocks of one machine's series seldom vary this many t
 _CHECKED_SENSORS = 50  # these and the rows are enough to tell whether machines take turns
 _CHECKED_ROWS = 5_000
 _RECENT_ROWS = 24  # in which a machine has probably had its last turn
+_MIN_JUMP = 0.25  # of the distance between shuffled rows; two machines in random order reach a half
 _ALTERNATING = 0.6  # against chance, one machine's nearest row is no nearer than its previous one: a ratio of 1 or more
 _FEW_OUTAGES_MARGIN = 1.3  # a handful of outages that span blocks give a variance that is often too low
 _MIN_SKEW_TERM = 0.01  # Bennett's bound is the normal tail in the limit of 0, where its formula divides by 0
@@ -68,7 +69,8 @@ class Screen:
         rows = np.column_stack([sensor.scores[:_CHECKED_ROWS] for sensor in sensors[:_CHECKED_SENSORS]])
         previous, nearest = _distances_to_recent_rows(rows)
         previous_by_chance, nearest_by_chance = _distances_to_recent_rows(np.random.default_rng(0).permutation(rows))
-        return bool(nearest * previous_by_chance < _ALTERNATING * previous * nearest_by_chance)
+        rows_jump = previous > _MIN_JUMP * previous_by_chance
+        return rows_jump and nearest * previous_by_chance < _ALTERNATING * previous * nearest_by_chance
 
     def p_value(self, row_set: int, position: int) -> float:
         """Test one pair on just the rows where the variable is observed, corrected for the number of tests."""
