@@ -36,7 +36,7 @@ def test_an_approval_promotes_a_time_out_does_not_and_the_model_scores_in_shards
         runs = [airflow.trigger("salvage_train", dataset=name) for name in ("answered", "ignored")]
         path = f"dags/salvage_train/dagRuns/{quote(runs[0], safe='')}"
         (request,) = wait_for(lambda: airflow.api("GET", f"{path}/hitlDetails")["hitl_details"], "the request")
-        assert all(words in request["body"] for words in ("nan_native_boosting", "hardest to fill"))
+        assert all(words in request["body"] for words in ("better than guessing", "full report"))
         assert registry.current(answered) is None
         airflow.api("PATCH", f"{path}/taskInstances/approve/-1/hitlDetails", {"chosen_options": ["Approve"]})
         assert [airflow.finish("salvage_train", run) for run in runs] == ["success", "success"]

@@ -205,7 +205,7 @@ def train_dag(approval: dict[str, Any] | None = None, **kwargs: Any) -> DAG:
     """Build `salvage_train`. `approval` has arguments for the ApproveModelOperator, and the others go to the DAG."""
     params = {
         "run": Param(None, type=["null", "string"], description="The key of a published run; the newest if empty"),
-        "force": Param(False, type="boolean", description="Promote without comparing with the model in service"),
+        "force": Param(False, type="boolean", description="Promote whatever validation says"),
     }
     with included_dag("salvage_train", "From a published run to a promoted model", params, kwargs) as dag:
         _add_tasks(None, None, approval or {})

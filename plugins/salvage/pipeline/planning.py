@@ -47,7 +47,8 @@ def maximize(run: Run) -> None:
     chosen: list[tuple[Any, maximizer.Subset]] = [
         ("weighted" if run.dataset.weights else "largest", subset) for subset in frontier.top()
     ]
-    if informative := _informative(run, frontier, features, target, [subset for _, subset in chosen]):
+    informative = _informative(run, frontier, features, target, [subset for _, subset in chosen])
+    if informative:
         chosen.append(("informative", informative))
     kept = np.stack([mask.complete(subset.columns) for _, subset in chosen])
     save_mask(run.file("kept.arrow"), Mask([str(rank + 1) for rank in range(len(chosen))], mask.rows, kept))
@@ -75,7 +76,7 @@ def maximize(run: Run) -> None:
 
 
 def _candidates(run: Run) -> tuple[list[str], dict[str, list[str]]]:
-    """The features to search, and the others by the reason they are set aside."""
+    """Return the features to search, and the others by the reason they are set aside."""
     dataset = run.dataset
     for setting in ("require", "exclude", "weights"):
         require_columns(getattr(dataset, setting), run.table.schema.names, setting)
@@ -85,7 +86,8 @@ def _candidates(run: Run) -> tuple[list[str], dict[str, list[str]]]:
         "constant": [name for name in constant if dataset.target and name not in dataset.require + dataset.exclude],
     }
     left_out = {name for names in set_aside.values() for name in names}
-    if not (features := [name for name in run.features if name not in left_out]):
+    features = [name for name in run.features if name not in left_out]
+    if not features:
         raise InputError(f"{dataset.title} has no feature to choose from: each is constant or excluded")
     return features, {reason: names for reason, names in set_aside.items() if names}
 
@@ -106,8 +108,9 @@ def _target(run: Run) -> _Target:
 
 
 def _search(run: Run, mask: Mask, target: _Target) -> maximizer.Frontier:
-    dataset, searched = run.dataset, set(mask.names)
-    steering = SearchSettings.parse(
+    dataset = run.dataset
+    searched = set(mask.names)
+    settings = SearchSettings.parse(
         dataset.model_dump(include=set(SearchSettings.model_fields))
         | {
             "exclude": [],
@@ -121,9 +124,9 @@ def _search(run: Run, mask: Mask, target: _Target) -> maximizer.Frontier:
         return column if column is None or target.labelled is None else pc.if_else(target.labelled, column, None)
 
     group = run.roles[dataset.group] if dataset.group else None
-    quotas = maximizer.quotas(steering, target.classes, labelled_only(group), labelled_only(run.time))
+    quotas = maximizer.quotas(settings, target.classes, labelled_only(group), labelled_only(run.time))
     usable_rows = mask.rows if target.labelled is None else int(target.labelled.sum())
-    return maximizer.search(mask, steering, quotas, usable_rows)
+    return maximizer.search(mask, settings, quotas, usable_rows)
 
 
 def _informative(

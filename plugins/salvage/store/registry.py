@@ -15,7 +15,7 @@ def ledger(root: Location) -> Ledger[Promotion]:
 
 
 def history(root: Location) -> list[Promotion]:
-    """Oldest first."""
+    """Return the promotions and rollbacks, oldest first."""
     return ledger(root).entries()
 
 
@@ -24,7 +24,7 @@ def card_file(root: Location, model: str) -> Location:
 
 
 def in_service(root: Location, number: int) -> ModelCard | None:
-    """The model that this entry of the history put in service. Before the first there is none."""
+    """Return the model that this entry of the history put in service. Before the first there is none."""
     return ModelCard.load(card_file(root, ledger(root).read(number).model)) if number else None
 
 
@@ -33,13 +33,14 @@ def current(root: Location) -> ModelCard | None:
 
 
 def require_current(root: Location) -> ModelCard:
-    if (card := current(root)) is None:
+    card = current(root)
+    if card is None:
         raise InputError(f"{root} holds no promoted model; run `salvage train` first")
     return card
 
 
 def protected_runs(root: Location) -> set[str]:
-    """The keys of the runs that promoted models came from."""
+    """Return the keys of the runs that promoted models came from."""
     return {promotion.run for promotion in history(root)}
 
 
@@ -50,7 +51,8 @@ def stored_files(root: Location) -> list[StoredFile]:
 
 def add(root: Location, card: ModelCard, decision: Decision, after: int) -> None:
     """Copy a model out of its attempt and put it in service, unless the history has grown past entry `after`."""
-    kept, folder = card.model_copy(deep=True), card_file(root, card.id).parent
+    kept = card.model_copy(deep=True)
+    folder = card_file(root, card.id).parent
     require_intact(root, [card.file, card.trained_on])
     for file in kept.file, kept.trained_on:
         source = root / file.path
@@ -71,11 +73,15 @@ def rollback(root: Location, to: str | None = None) -> Promotion:
     numbers = {entry.model: number for number, entry in enumerate(entries, 1)}
     if to is not None and to not in numbers:
         raise InputError(f"in {root}, {unknown_name('promoted model', to, numbers)}")
-    if not (number := numbers[to] if to else entries and entries[-1].fallback):
+    number = entries[-1].fallback if entries else None
+    if to:
+        number = numbers[to]
+    if not number:
         raise InputError(f"{root} holds no earlier model to go back to")
     earlier = entries[number - 1]
     require_intact(root, [ModelCard.load(card_file(root, earlier.model)).file])
     changes = {"action": "rollback", "at": datetime.now(UTC), "reason": f"rolled back from {entries[-1].model}"}
-    if not ledger(root).add(len(entries) + 1, entry := earlier.model_copy(update=changes)):
+    entry = earlier.model_copy(update=changes)
+    if not ledger(root).add(len(entries) + 1, entry):
         raise InputError(f"the model in service in {root} changed just now; look at `salvage models` and try again")
     return entry

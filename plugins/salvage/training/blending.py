@@ -79,7 +79,8 @@ def tune(start: Blend, votes: Votes) -> Blend:
         evidence = min(votes.weight.sum(), _MOST_EVIDENCE)
         votes = votes[np.arange(0, len(votes), 1 + 2 * len(votes) // _TUNED_VOTES)]
     else:
-        votes = _thinned(votes, _TUNED_VOTES // outputs)
+        is_kept, stands_for = sample_by_class(votes.target, _TUNED_VOTES // outputs)
+        votes = replace(votes[is_kept], weight=votes.weight[is_kept] * stands_for)
         # It is the rows outside the commonest class that tell members apart.
         others = 1 - np.bincount(votes.target.astype(int), votes.weight).max() / votes.weight.sum()
         evidence = min(votes.weight.sum(), _MOST_EVIDENCE / max(others, 1e-9))
@@ -114,15 +115,15 @@ def tune(start: Blend, votes: Votes) -> Blend:
     return moved(minimize(loss_and_gradient, np.zeros(size), jac=True, bounds=[(-10, 10)] * size, options=options).x)
 
 
-def _thinned(votes: Votes, most: int) -> Votes:
-    """Keep an even share of rows for each class, weighted so that the classes' shares stay as they were."""
-    if len(votes) <= most:
-        return votes
-    labels = votes.target.astype(int)
-    counts = np.bincount(labels)
-    kept_share = np.minimum(1, most / np.count_nonzero(counts) / np.maximum(counts, 1))[labels]
-    is_kept = np.random.default_rng(0).random(len(votes)) < kept_share
-    return replace(votes, weight=votes.weight / kept_share)[is_kept]
+def sample_by_class(labels: Matrix, most: int) -> tuple[Flags, Matrix]:
+    """Flag about this many rows, equally many of each class if it has them, and return how many each stands for."""
+    if len(labels) <= most:
+        return np.ones(len(labels), bool), np.ones(len(labels))
+    classes = labels.astype(int)
+    counts = np.bincount(classes)
+    share = np.minimum(1, most / np.count_nonzero(counts) / np.maximum(counts, 1))[classes]
+    is_kept = np.random.default_rng(0).random(len(classes)) < share
+    return is_kept, 1 / share[is_kept]
 
 
 def _misfit(answers: Matrix, target: Matrix, share: Matrix) -> tuple[float, Matrix]:

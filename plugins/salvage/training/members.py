@@ -41,6 +41,8 @@ class Recipe:
     """All rows with their gaps, the complete ones, all rows filled, or a sub-set that `covering_subsets` finds."""
     subset: int = 0
     """Which of the covering sub-sets."""
+    strength: float = 0.0
+    """The logarithm of its weight before any vote is known."""
 
 
 @dataclass
@@ -60,7 +62,9 @@ class Fitter:
         data = self.data
         if data.inputs.size > _THREADED_CELLS:
             return
-        row_sets = [*[np.ones(len(data.target), bool)] * served, *data.folds.learns[::-1]]
+        row_sets = list(data.folds.learns[::-1])  # the slowest first
+        if served:
+            row_sets.insert(0, np.ones(len(data.target), bool))
         for allowed in row_sets:
             self.information(allowed)
         # Threads that each silence warnings can leave them silenced. The outer context puts that right.

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import softmax
 
 from salvage.core.tables import Flags
@@ -91,11 +90,13 @@ class Fallback:
     stored_as = "fallback"
 
     absent: list[Columns]
-    """It applies to a row that lacks most of the columns of each of these."""
+    """It applies to a row that `lacks` these."""
     blend: Blend
 
-    def applies(self, missing: Flags) -> Flags:
-        return np.all([missing[:, columns].mean(axis=1) > 0.5 for columns in self.absent], axis=0)
+
+def lacks(missing: Flags, groups: list[Columns]) -> Flags:
+    """Flag the rows that lack most of the columns of each group."""
+    return np.all([missing[:, columns].mean(axis=1) > 0.5 for columns in groups], axis=0)
 
 
 @dataclass
@@ -173,13 +174,13 @@ class Predictor:
             answers[rows] = blend.combine(mean_vote[rows])
         return softmax(answers, axis=1) if self.classes else answers
 
-    def _blends(self, missing: Flags) -> list[tuple[Blend, NDArray[np.bool_]]]:
+    def _blends(self, missing: Flags) -> list[tuple[Blend, Flags]]:
         """Return each blend that is in use, with its rows."""
         assert self.blend is not None
         blends = []
         rest = np.ones(len(missing), bool)
         for fallback in self.fallbacks if missing.any() else ():
-            rows = rest & fallback.applies(missing)
+            rows = rest & lacks(missing, fallback.absent)
             rest &= ~rows
             blends.append((fallback.blend, rows))
         return [(blend, rows) for blend, rows in [*blends, (self.blend, rest)] if rows.any()]
