@@ -140,6 +140,14 @@ def test_the_users_source_suite_holds_back_new_rows_that_fail_it(mill):
     assert mill.score("1.csv", week(1), guards=guards).rows == WEEK
 
 
+def test_a_rule_on_the_whole_table_sees_only_the_window(mill):
+    guards = suite(mill, "source", ("expect_column_max_to_be_between", {"column": "flow", "max_value": 200}))
+    mill.score("0.csv", week(0).assign(flow=500))
+    with pytest.raises(GuardError, match="source, expect_column_max_to_be_between"):
+        mill.score("1.csv", week(1), guards=guards, window="10d")
+    assert mill.score("2.csv", week(2), guards=guards, window="10d").rows == 2 * WEEK
+
+
 def test_a_users_own_expectation_on_sensors_can_stop_a_batch(mill):
     guards = suite(mill, "scores", ("expect_no_stuck_sensors", {"columns": ["pressure"], "max_reliance": 0}))
     assert not isinstance(mill.score("0.csv", week(0).assign(temp=70.0), guards=guards), Skipped)

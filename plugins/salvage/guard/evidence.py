@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
 
 from salvage.core.mask import Mask
@@ -35,9 +34,8 @@ class Evidence:
         return cls(Mask.of(columns), lambda names: pa.table({name: columns[name] for name in names}))
 
     @classmethod
-    def of_table(cls, table: IngestedTable, rows: Flags | None = None) -> Self:
-        """Of these rows of an ingested table, or of all."""
-        rows = np.ones(table.rows, bool) if rows is None else rows
+    def of_table(cls, table: IngestedTable, rows: Flags) -> Self:
+        """Read these rows of an ingested table."""
         names = table.schema.names
         masks = (Mask.of(named_columns(batch)) for _, batch in taken(table, names, rows))
         return cls(Mask.stack(names, int(rows.sum()), masks), partial(gather, table, wanted=rows))

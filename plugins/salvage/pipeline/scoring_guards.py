@@ -4,6 +4,11 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from salvage.core.keys import key_time
 from salvage.core.parts import IngestedTable
 from salvage.core.tables import Flags
 from salvage.guard.evidence import Evidence
@@ -29,9 +34,10 @@ def guard_rows(attempt: Attempt, table: IngestedTable, is_new: Flags) -> None:
     """Run the user's own `source` suite.
 
     A rule on single rows sees only the new ones, so that an old fault holds up no later row. The others see the whole
-    table, as in a prepare run. Rules on the target or the number of rows are about learning, and are left out.
+    window, as in a prepare run. Rules on the target or the number of rows are about learning, and are left out.
     """
-    dataset = attempt.load(Ingested).with_roles(attempt.dataset)
+    ingested = attempt.load(Ingested)
+    dataset = ingested.with_roles(attempt.dataset)
     rules = [rule for rule in attempt.load(Suite, "source").rules if not _is_about_learning(rule, dataset.target)]
     if not rules:
         return
@@ -47,11 +53,19 @@ def guard_rows(attempt: Attempt, table: IngestedTable, is_new: Flags) -> None:
         by_scope[rule.type.startswith(_ROW_BY_ROW)].append(rule)
     checks: list[Check] = []
     for is_row_by_row, chosen in by_scope.items():
-        evidence = Evidence.of_table(table, is_new if is_row_by_row else None)
+        evidence = Evidence.of_table(table, is_new if is_row_by_row else is_new | _in_window(table, ingested))
         checks += validate(
             Suite(rules=chosen), parameters, evidence, "new rows" if is_row_by_row else "source", attempt
         )
     attempt.save(GuardResult(checks=checks), "source").raise_on_failure()
+
+
+def _in_window(table: IngestedTable, ingested: Ingested) -> Flags:
+    start = ingested.window[0]
+    if start is None or not ingested.time:
+        return np.ones(table.rows, bool)
+    times = key_time(table.read(ingested.time), ingested.time)
+    return np.asarray(pc.greater_equal(times, pa.scalar(start, times.type)).fill_null(True))
 
 
 def _is_about_learning(rule: Rule, target: str | None) -> bool:

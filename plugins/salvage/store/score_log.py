@@ -123,6 +123,12 @@ def remove_leftovers(root: Location) -> None:
                 if file.relative_to(root) not in named:
                     file.remove()
         _remove_unpublished(root, batch.number)
+    upgrade = newest_upgrade(root) if batch and batch.key is not None else None
+    if upgrade:
+        named = {file.path for file in [upgrade.batches, *upgrade.watermark]}
+        for file in upgrade_file(root, 0).parent.children():
+            if file.name.endswith(".parquet") and file.relative_to(root) not in named:
+                file.remove()
     for folder in (root / _WORK).children():
         if Attempt.is_id(folder.name) and datetime.now(UTC) - Attempt(root, folder.name).started > _WORK_LIFETIME:
             folder.remove()
