@@ -84,6 +84,9 @@ class Settings(BaseModel):
         """Return a validated copy with some settings replaced."""
         return self.parse(self.model_dump(exclude_defaults=True) | changes)
 
+    def __str__(self) -> str:
+        return repr(self)
+
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         """Show only the settings that differ from their defaults."""
         for name, field in type(self).model_fields.items():
