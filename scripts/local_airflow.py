@@ -130,7 +130,13 @@ class LocalAirflow:
 
     def api(self, method: str, path: str, body: dict | None = None, **query: object):
         headers = self.headers | {"Accept": "application/json"}
-        response = self._client.request(method, f"/api/v2/{path}", json=body, params=query, headers=headers)
+
+        def send():
+            response = self._client.request(method, f"/api/v2/{path}", json=body, params=query, headers=headers)
+            # SQLite takes one writer, so Airflow asks for a retry while the scheduler writes.
+            return response.status_code != httpx.codes.SERVICE_UNAVAILABLE and response
+
+        response = wait_for(send, f"{method} {path} to be taken", 60)
         if response.is_error:
             raise RuntimeError(f"{method} {path}: {response.status_code} {response.text}")
         return response.json()

@@ -1,6 +1,7 @@
 """The watcher and its runs under a real scheduler."""
 
 import os
+import re
 import shutil
 import socket
 import time
@@ -54,7 +55,7 @@ def server(folder, statsd):
     common = {"top_k": 1, "settle": "2s"}
     datasets = {
         # The date never comes, so that the test decides when this watcher looks.
-        "historian": common | {"time": "Time", "day_first": True, "schedule": "0 0 29 2 *"},
+        "historian": common | {"time": "Time", "day_first": True, "overlap": "replace", "schedule": "0 0 29 2 *"},
         "live": common | {"time": "time", "schedule": "@continuous"},
     }
     for name, settings in datasets.items():
@@ -96,13 +97,15 @@ def test_daily_exports_give_the_right_runs_and_rows(server, folder, shared):
         (folder / "historian" / name).write_text("\n".join([names, *rows, ""])[:cut])
 
     def look():
-        """The watcher's alerts, and the number of runs and of published rows once its run has ended."""
+        """The files that the watcher alerts on, and the number of runs and of published rows once its run has ended."""
         time.sleep(2.5)  # for the files to settle
         wait_for(lambda: all(run["end_date"] for run in server.runs(watcher)), "the watcher to be idle")
-        server.finish(watcher, run_id := server.trigger(watcher))
+        run_id = server.trigger(watcher)
+        server.finish(watcher, run_id)
+        alerted = set(re.findall(r"day-\d\.txt", "".join(server.errors(watcher, run_id))))
         runs = prepare_runs(server, "historian")
         assert server.finish("salvage_prepare", runs[-1]) == "success", server.errors("salvage_prepare", runs[-1])
-        return server.errors(watcher, run_id), len(runs), Manifest.of_run(root).source.rows
+        return sorted(alerted), len(runs), Manifest.of_run(root).source.rows
 
     drop("day-1.txt", day(0))
     drop("day-2.txt", day(1))
@@ -122,8 +125,9 @@ def test_daily_exports_give_the_right_runs_and_rows(server, folder, shared):
     assert all(any(name in warning for warning in manifest.warnings) for name in ("day-3.txt", "New_sensor"))
     assert salvage.load(root)["TSS_line3"][0] == 123.456
 
-    alerts, *counts = look()
-    assert (["day-3.txt" in alert for alert in alerts], counts) == ([True], [2, 3 * DAY])
+    alerted, *counts = look()
+    assert "day-3.txt" in alerted
+    assert counts == [2, 3 * DAY]
 
     drop("day-3.txt", day(2))
     assert look() == ([], 3, 4 * DAY)

@@ -48,7 +48,7 @@ class Cluster(LocalAirflow):
         command = ["airflow", "celery", "worker", "--skip-serve-logs", "--celery-hostname", f"celery@{name}"]
         return background(command, home / "worker.log", env, home)
 
-    def add_dataset(self, name, **changes):
+    def add_dataset(self, name, /, **changes):
         """The deployed plant, with these changes."""
         settings = yaml.safe_load((PROJECT / "deploy/datasets/plant.yaml").read_text())
         (self.datasets / f"{name}.yaml").write_text(yaml.safe_dump(settings | changes))

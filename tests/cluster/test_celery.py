@@ -66,7 +66,7 @@ def trained(cluster, prepared):
 def scored(cluster, trained):
     """The history is scored, being the larger of the two sources."""
     output = {"output": "s3://salvage/output/plant", "output_conn_id": "s3"}
-    cluster.add_dataset("plant_history", scoring={}, cells_per_task=CELLS_PER_TASK, **output)
+    cluster.add_dataset("plant_history", name="plant", scoring={}, cells_per_task=CELLS_PER_TASK, **output)
     return cluster.succeed(SCORE, cluster.trigger(SCORE, dataset="plant_history"))
 
 
