@@ -72,27 +72,18 @@ def measure(rows, kind):
         run_process([sys.executable, "-c", WRITE, folder, rows, kind])
     figures = []
     tables = []
-    for program in (SALVAGE, PANDAS):
+    for name, program in {"pandas": PANDAS, "Salvage": SALVAGE}.items():
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir()
         seconds, memory, printed = run_process([sys.executable, "-c", program, folder, out, kind])
         tables.append(pd.concat(pd.read_parquet(out / path) for path in printed.split()).set_index("time"))
-        figures.append((seconds, memory))
+        figures.append({"Files": f"{rows:,} × 50, {kind}", "By": name, "Seconds": seconds, "GB": memory})
     shutil.rmtree(out)
-    np.testing.assert_allclose(tables[0][tables[1].columns], tables[1])
-    (ours, our_memory), (theirs, their_memory) = figures
-    return {
-        "Files": kind,
-        "Rows × sensors": f"{rows:,} × 50",
-        "Salvage s": ours,
-        "pandas s": theirs,
-        "Times faster": theirs / ours,
-        "Salvage GB": our_memory,
-        "pandas GB": their_memory,
-    }
+    np.testing.assert_allclose(tables[1][tables[0].columns], tables[0])
+    return [row | {"Times faster": figures[0]["Seconds"] / row["Seconds"]} for row in figures]
 
 
 if __name__ == "__main__":
     size = int(sys.argv[1]) if sys.argv[1:] else 10_000_000
     title = "One-second readings on a minute grid, with two slower sources (simulated)"
-    print_table(title, [measure(size, kind) for kind in ("csv", "parquet")])
+    print_table(title, measure(size, "parquet") + measure(size, "csv"))
