@@ -104,7 +104,8 @@ IMPUTERS = {
 def measure(imputer, *names):
     """In a process of its own: seconds and RMSE on each table, once imports and compilation are paid for."""
     warnings.simplefilter("ignore")
-    fill, results = IMPUTERS[imputer], {}
+    fill = IMPUTERS[imputer]
+    results = {}
     fill(*load("mice_boys")[1:])
     for name in names:
         true, table, times = load(name)
@@ -124,7 +125,9 @@ def stream(path):
 
     start = time.perf_counter()
     imputer = salvage.Imputer(time="time").fit_batches(batches())
-    fitted, rows, gaps = time.perf_counter(), 0, 0
+    fitted = time.perf_counter()
+    rows = 0
+    gaps = 0
     for filled in imputer.transform_batches(batches()):
         rows, gaps = rows + len(filled), gaps + sum(column.null_count for column in filled.columns)
     print(
@@ -138,7 +141,8 @@ def in_process(*arguments):
 
 
 def compare(names, full):
-    results, peaks = {}, []
+    results = {}
+    peaks = []
     for imputer in IMPUTERS:
         slow = set() if full else SLOW.get(imputer, set())
         chosen = [name for name in names if name not in slow and (name in TIMES or " with " not in imputer)]
@@ -161,8 +165,10 @@ def compare(names, full):
 
 def coverage(name, levels):
     true, table, times = load(name)
-    hidden, shown = table.isna() & true.notna(), table.join(times)
-    imputer, row = salvage.Imputer(time=list(times)).fit(shown), {"table": name}
+    hidden = table.isna() & true.notna()
+    shown = table.join(times)
+    imputer = salvage.Imputer(time=list(times)).fit(shown)
+    row = {"table": name}
     for level in levels:
         low, high = (side[true.columns] for side in imputer.intervals(shown, level))
         row[f"{level:.0%} interval"] = float(((low <= true) & (true <= high)).to_numpy()[hidden].mean())
@@ -171,7 +177,8 @@ def coverage(name, levels):
 
 def one_row(columns):
     table = synthetic().table("scattered", 5_000, columns)
-    imputer, row = salvage.Imputer(time="time").fit(table), table.slice(0, 1)
+    imputer = salvage.Imputer(time="time").fit(table)
+    row = table.slice(0, 1)
     row = row.set_column(1, row.field(1), pa.nulls(1, pa.float32()))
     return {"columns": columns} | {
         f"{kind} ms": 1000 * best_time(lambda given=given: imputer.transform(given), 20)[0]

@@ -53,10 +53,15 @@ def alarm_rates(tables, **scenario):
 
     The pair is the gaps of s0 against s5, as the only test. The sub-set is the complete rows of s0, s1 and s2.
     """
-    single, gaps, little, differ, guard = [], [], [], [], []
+    single = []
+    gaps = []
+    little = []
+    differ = []
+    guard = []
     for seed in range(tables):
         table, kept, time, target = simulate(seed, **scenario)
-        mechanism, bias = explain_gaps(table, SENSORS, time, target), compare_rows(table, SENSORS, kept, time, target)
+        mechanism = explain_gaps(table, SENSORS, time, target)
+        bias = compare_rows(table, SENSORS, kept, time, target)
         alone = compare_rows(table, ["s5"], np.isfinite(table["s0"].to_numpy()))
         single.append(any(each.p_value < 0.05 for each in alone.features))
         gaps.append(mechanism.verdict == "related")

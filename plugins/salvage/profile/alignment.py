@@ -95,11 +95,13 @@ def find_rhythm(runs: Runs, axis: TimeAxis) -> Rhythm | None:
     if np.count_nonzero(times == last_times) < _MIN_SINGLE_SHARE * len(times):
         return None
     periods = np.diff(times)
-    periods = periods[(periods > 0) & (first[1:] < axis.machine_ends(first[:-1]))]
+    on_one_machine = first[1:] < axis.machine_ends(first[:-1])
+    periods = periods[(periods > 0) & on_one_machine]
     if len(periods) < _MIN_PERIODS:
         return None
     usual = float(np.median(periods))
-    regular = periods[np.abs(periods - usual) <= _PERIOD_SLACK * usual]
+    is_regular: Flags = np.abs(periods - usual) <= _PERIOD_SLACK * usual
+    regular = periods[is_regular]
     if len(regular) < _MIN_REGULAR_SHARE * len(periods):
         return None
     return Rhythm(usual, float(np.quantile(regular, _HOLD_QUANTILE)))
