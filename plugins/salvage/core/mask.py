@@ -147,7 +147,7 @@ def _observed_bits(columns: list[Column], rows: int) -> Bits:
 
 
 def _concatenate(columns: list[Column]) -> pa.Array:
-    chunks = []
+    chunks: list[pa.Array] = []
     for column in columns:
         chunks += column.chunks if isinstance(column, pa.ChunkedArray) else [column]
     return pa.concat_arrays(chunks)

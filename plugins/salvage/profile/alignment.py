@@ -120,7 +120,7 @@ def is_scattered(runs: Runs, rows: int) -> bool:
 
 def round_duration(seconds: float) -> timedelta:
     """Round up to a duration that a person would write."""
-    position = np.searchsorted(_ROUND_SECONDS, seconds / (1 + _JITTER))
+    position = int(np.searchsorted(_ROUND_SECONDS, seconds / (1 + _JITTER)))
     return timedelta(seconds=float(_ROUND_SECONDS[min(position, len(_ROUND_SECONDS) - 1)]))
 
 
