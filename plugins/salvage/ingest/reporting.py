@@ -9,6 +9,7 @@ from salvage.ingest.cache.schema import changes
 from salvage.ingest.results import Counts, Findings, IngestedFile, JoinMatch, Words, add_counts
 from salvage.ingest.transform.table import CachedTable
 from salvage.settings.source import Join, Labels
+from salvage.wording import counted
 
 MOST_WORDS = 10
 
@@ -63,7 +64,7 @@ def add_match(match: JoinMatch, findings: Findings) -> None:
     if match.name == "labels":
         findings.labels = match
         used = match.keys - match.unmatched_keys
-        findings.notes.append(f"{used:,} of {match.keys:,} results in {match.source} label {match.matched_rows:,} rows")
+        labelled = counted(match.matched_rows, "row")
+        findings.notes.append(f"{used:,} of {match.keys:,} results in {match.source} find a row; labelled: {labelled}")
     else:
         findings.joins.append(match)
-        findings.notes.append(f"the join {match.name} matches {match.matched_rows:,} of {match.rows:,} rows")
