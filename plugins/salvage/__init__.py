@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names resolve on first use, so that provider discovery and DAG parsing load no data library.
 # __init__.pyi lists them again, with their types.

@@ -125,7 +125,7 @@ class Run:
     @cached_property
     def axis(self) -> TimeAxis:
         """The rows in time order, one machine after another."""
-        names = (self.ingested.row_key or RowKey.of(self.dataset)).machine
+        names = self.ingested.row_key.machine or RowKey.of(self.dataset).machine  # format 1 records no key
         if not names:
             return TimeAxis.of(self.table.rows, self.time, None)
         cells = map(key_text, self.table.read(names).columns)
