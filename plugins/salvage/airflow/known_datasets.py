@@ -1,6 +1,8 @@
 """The datasets that the overview lists, and the status of each as one user may see it."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -20,6 +22,7 @@ from salvage.store.problems import Problem
 from salvage.store.status import RunState, RunSummary, Status
 
 _INCLUDED_DAGS = ("salvage_prepare", "salvage_train", "salvage_score")
+_READERS = 16
 MayRead = Callable[[str], bool]
 """Says whether the user may read the runs of the DAG with this id."""
 
@@ -94,6 +97,20 @@ def status_of(known: KnownDataset, *, is_live: bool = False) -> Status:
     return status.model_copy(update={"problems": problems, "runs": runs}).at(datetime.now(UTC))
 
 
+def statuses_of(datasets: list[KnownDataset]) -> list[Status]:
+    """Read them side by side, since object stores answer slowly, but to many at once."""
+    # One dataset of each connection goes first, or every thread would build a client of its own.
+    first = {known.output_conn_id: position for position, known in enumerate(datasets)}
+    done = {position: status_of(datasets[position]) for position in first.values()}
+    with ThreadPoolExecutor(_READERS) as pool:
+        reading = {
+            position: pool.submit(copy_context().run, status_of, known)
+            for position, known in enumerate(datasets)
+            if position not in done
+        }
+    return [done.get(position) or reading[position].result() for position in range(len(datasets))]
+
+
 def visible_part(known: KnownDataset, status: Status, may_read: MayRead) -> Status | None:
     """Return the status without what came from DAGs that the user may not read, or None if that is all of it."""
     dag_ids = {*known.dag_ids, *(run.dag_id for run in status.runs if run.dag_id)}
@@ -158,7 +175,8 @@ def _assess_once(known: KnownDataset, stored_at: datetime | None) -> Status:
 def _is_outdated(status: Status, handles: tuple[Handle, ...]) -> bool:
     """Whether a run has ended without storing the status, as a killed one does."""
     is_active = {run.attempt: run.state.is_active for run in status.runs}
-    return any(handle.has_ended and is_active.get(handle.attempt, handle.time > status.checked) for handle in handles)
+    ended = [handle for handle in handles if handle.has_ended or handle.was_cleared]
+    return any(is_active.get(handle.attempt, handle.time > status.checked) for handle in ended)
 
 
 def _started_since(status: Status, handles: tuple[Handle, ...], root: Location) -> list[RunSummary]:

@@ -1,7 +1,5 @@
 """The routes of the plugin. A request names a DAG run or a known dataset, never a file."""
 
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from functools import cache
 from typing import Any
 from urllib.parse import quote
@@ -22,6 +20,7 @@ from salvage.airflow.known_datasets import (
     hidden_kinds,
     known_datasets,
     status_of,
+    statuses_of,
     visible_part,
 )
 from salvage.airflow.links import run_address
@@ -36,8 +35,6 @@ from salvage.report.page import attempt_page
 from salvage.report.rendering import Link, notice_page
 from salvage.store.status import Status
 
-_READERS = 16
-"""Object stores answer slowly, but to many at once."""
 _ALL_DATASETS = Link("All datasets", f"{ROOT}/")
 _REFUSED = {
     401: ("Your login has expired", "Log in to Airflow again to see this page."),
@@ -109,9 +106,7 @@ def dag_run(user: GetUserDep, dag_id: str, run_id: str, attempt: str | None = No
 
 def _overview(may_read: MayRead, links: list[Link]) -> str:
     datasets = known_datasets(may_read)
-    with ThreadPoolExecutor(_READERS) as pool:
-        reading = [pool.submit(copy_context().run, status_of, known) for known in datasets]
-    views = [_view(known, status.result(), may_read) for known, status in zip(datasets, reading, strict=True)]
+    views = [_view(known, status, may_read) for known, status in zip(datasets, statuses_of(datasets), strict=True)]
     return overview_page([view for view in views if view], links)
 
 

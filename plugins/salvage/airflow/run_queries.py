@@ -15,6 +15,7 @@ from salvage.airflow.base import ERROR, HANDLE, open_attempt
 from salvage.store.attempt import Attempt, Request
 
 _ENDED = ("success", "failed")
+_WAITING = ("deferred", "awaiting_input")
 _MAX_FAILED_TASKS = 5
 _MAX_NEW_RUNS = 2_000
 """Past this many new DAG runs, one search of all XComs is quicker than a look at each run."""
@@ -28,6 +29,7 @@ class TaskInRun:
     time: datetime
     has_ended: bool
     """Whether the DAG run has ended."""
+    was_cleared: bool
     is_manual: bool
 
 
@@ -94,7 +96,11 @@ def newest() -> tuple[list[Handle], list[Refusal]]:
     handles, refusals = _read(_select().where(in_dags, XComModel.run_id.in_({run.run_id for run in runs})))
     # Clearing a task removes its XComs, but its dataset must stay listed while it runs again.
     unfinished = {(run.dag_id, run.run_id) for run in runs if run.state not in _ENDED}
-    running = [replace(each, has_ended=False) for each in earlier.handles if (each.dag_id, each.run_id) in unfinished]
+    running = [
+        replace(handle, has_ended=False, was_cleared=handle.was_cleared or handle.has_ended)
+        for handle in earlier.handles
+        if (handle.dag_id, handle.run_id) in unfinished
+    ]
     by_time = sorted([*running, *handles], key=lambda handle: handle.time)
     handles = list({(handle.dag_id, handle.task_id, handle.name): handle for handle in by_time}.values())
     refusals = list({(refusal.dag_id, refusal.task_id): refusal for refusal in refusals}.values())
@@ -120,13 +126,21 @@ def _search_all_runs(session: Any) -> set[int]:
     return set(session.scalars(last))
 
 
-def has_ended(attempt: str, origin: dict[str, str]) -> bool | None:
-    """Whether the DAG run that started an attempt has ended. None for an attempt of the command line."""
+def has_ended(attempt: Attempt, origin: dict[str, str]) -> bool | None:
+    """Whether the DAG run that started an attempt has ended since. None for an attempt of the command line."""
     if not origin:
         return None
-    query = select(DagRun.state).where(DagRun.dag_id == origin["dag_id"], DagRun.run_id == origin["run_id"])
+    is_run = (DagRun.dag_id == origin["dag_id"], DagRun.run_id == origin["run_id"])
+    in_run = (TaskInstance.dag_id == origin["dag_id"], TaskInstance.run_id == origin["run_id"])
     with create_session() as session:
-        return session.scalar(query) in (None, *_ENDED)
+        run = session.execute(select(DagRun.state, DagRun.clear_number, DagRun.start_date).where(*is_run)).first()
+        if run is None or run.state in _ENDED:
+            return True
+        # Clearing a run that has ended starts it anew. Its attempt counts as stopped until it gets further.
+        if not run.clear_number or (run.start_date and run.start_date < attempt.started):
+            return False
+        waiting = select(TaskInstance.task_id).where(*in_run, TaskInstance.state.in_(_WAITING))
+        return session.execute(waiting).first() is None
 
 
 def failed_tasks(dag_id: str, run_id: str) -> list[tuple[str, int]]:
@@ -140,7 +154,7 @@ def failed_tasks(dag_id: str, run_id: str) -> list[tuple[str, int]]:
 def _select() -> Any:
     xcom = (XComModel.key, XComModel.value, XComModel.dag_id, XComModel.run_id, XComModel.task_id, XComModel.timestamp)
     return (
-        select(*xcom, DagRun.state, DagRun.run_type)
+        select(*xcom, DagRun.state, DagRun.clear_number, DagRun.run_type)
         .select_from(XComModel)
         .join(DagRun, DagRun.id == XComModel.dag_run_id)
         .where(XComModel.key.in_((HANDLE, ERROR)))
@@ -155,7 +169,8 @@ def _read(query: Any) -> tuple[list[Handle], list[Refusal]]:
     refusals = []
     for row in sorted(rows, key=lambda row: row.timestamp):
         value = row.value if isinstance(row.value, dict) else {}
-        task = (row.dag_id, row.run_id, row.task_id, row.timestamp, row.state in _ENDED, row.run_type == "manual")
+        run = (row.state in _ENDED, row.clear_number > 0, row.run_type == "manual")
+        task = (row.dag_id, row.run_id, row.task_id, row.timestamp, *run)
         if row.key == ERROR:
             refusals.append(Refusal(*task, message=str(value.get("message"))))
         elif Attempt.is_id(str(value.get("attempt"))):

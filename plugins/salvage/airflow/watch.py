@@ -19,6 +19,7 @@ from salvage.errors import SalvageError
 from salvage.wording import some
 
 if TYPE_CHECKING:
+    from salvage.store.attempt import Attempt
     from salvage.store.problems import Problem
 
 WATCHER = "salvage_watch"
@@ -116,7 +117,7 @@ def _look(task: Any, name: str, runs: list[dict[str, Any]]) -> "list[Problem]":
         return [feed.unreadable("output", str(dataset.output), error)]
 
 
-def _has_ended(task: Any, attempt: str, origin: dict[str, str]) -> bool | None:
+def _has_ended(task: Any, attempt: "Attempt", origin: dict[str, str]) -> bool | None:
     if not origin:
         return None
     return not task.get_dr_count(dag_id=origin["dag_id"], run_ids=[origin["run_id"]], states=["queued", "running"])

@@ -26,7 +26,7 @@ from salvage.store.status import RunSummary, Status
 log = logging.getLogger(__name__)
 
 
-def _not_known(attempt: str, origin: dict[str, str]) -> None:
+def _not_known(attempt: Attempt, origin: dict[str, str]) -> None:
     return None
 
 
@@ -125,7 +125,7 @@ def refresh_after(attempt: Attempt, has_ended: bool) -> None:
         status = assess(
             last_settings(attempt.root),
             attempt.root,
-            has_ended=lambda other, origin: has_ended if other == attempt.id else None,
+            has_ended=lambda other, origin: has_ended if other.id == attempt.id else None,
             changed=attempt.id,
         )
         store(status, attempt.root)

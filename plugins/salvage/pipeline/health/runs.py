@@ -16,8 +16,8 @@ LONGEST_RUN = timedelta(days=1)
 """An attempt that has no result after this long is taken to have been killed, where nothing else can tell."""
 _ACTIVITIES = {"prepare": "Preparing", "train": "Training", "score": "Scoring"}
 
-HasEnded = Callable[[str, dict[str, str]], bool | None]
-"""Given an attempt's id and origin, says whether all work on it has ended. None if that is not known."""
+HasEnded = Callable[[Attempt, dict[str, str]], bool | None]
+"""Given an attempt and its origin, says whether all work on it has ended. None if that is not known."""
 
 
 def summarize_runs(records: Records, has_ended: HasEnded, changed: str | None) -> list[RunSummary]:
@@ -66,7 +66,7 @@ def _summarize(records: Records, attempt: Attempt, before: RunSummary | None, ha
         if request is None:  # it is being started or removed
             return None
         state = state_of(attempt, has_ended=False)
-        if state.is_active and _was_killed(records, attempt, state, before, has_ended(attempt.id, request.origin)):
+        if state.is_active and _was_killed(records, attempt, state, before, has_ended(attempt, request.origin)):
             state = state_of(attempt, has_ended=True)
         failure = None
         if state.phase == "running":
