@@ -39,14 +39,25 @@ def examples(tmp_path_factory):
     return folder
 
 
+def run_examples(public):
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    for test in doctest.DocTestFinder().find(public, extraglobs={"salvage": salvage}):
+        assert not runner.run(test).failed
+
+
 @pytest.mark.parametrize("name", PLAIN)
 def test_each_public_name_has_an_example_that_runs(name, examples, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(examples, tmp_path / "copy"))
     public = getattr(salvage, name)
     assert ">>>" in inspect.getdoc(public)
-    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
-    for test in doctest.DocTestFinder().find(public, name, extraglobs={"salvage": salvage}):
-        assert not runner.run(test).failed
+    run_examples(public)
+
+
+def test_a_models_examples_run_and_its_repr_is_short(examples, monkeypatch):
+    monkeypatch.chdir(examples)
+    model = salvage.load_model("salvaged")
+    assert len(repr(model)) < 200
+    run_examples(type(model))
 
 
 def test_the_stub_has_the_names_that_exist():
