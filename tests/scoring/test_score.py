@@ -40,7 +40,7 @@ def test_each_row_gets_a_prediction_and_its_confidence(trained, new):
 
 
 def test_a_gap_costs_more_weighted_confidence_where_the_model_needs_the_sensor(trained):
-    whole = {"a": 1.0, "b": 1.0, "twin": 1.0, "noise": 0.0, "valve": "half"}
+    whole = {"a": 1.0, "b": 1.0, "twin": 1.0, "noise": 0.0, "valve": "open"}
     table = pd.DataFrame([whole, whole | {"noise": None}, whole | {"a": None}], index=[7, 8, 9])
     model = load_model(trained.root)
     scores = model.score(table[table.columns[::-1]])
