@@ -37,12 +37,12 @@ def test_after_ingest_the_run_keeps_the_rows_that_it_read(history, job, tmp_path
 
 @pytest.mark.parametrize("moment", ["before it is parsed", "once it is parsed", "between parse and ingest"])
 def test_during_ingest_the_retry_reads_the_new_content(job, tmp_path, monkeypatch, moment):
-    file, parse = tmp_path / "source/day-1.parquet", files.parse
+    file, parse = tmp_path / "source/day-1.parquet", files.parse_in_steps
 
-    def parse_meanwhile(source, *arguments):
+    def parse_meanwhile(source, *arguments, **keywords):
         if source.name == file.name and moment == "before it is parsed":
             rewrite(file)
-        reading = parse(source, *arguments)
+        reading = yield from parse(source, *arguments, **keywords)
         if source.name == file.name and moment == "once it is parsed":
             rewrite(file)
         return reading
@@ -52,7 +52,7 @@ def test_during_ingest_the_retry_reads_the_new_content(job, tmp_path, monkeypatc
         rewrite(file)
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(files, "parse", parse_meanwhile)
+            patch.setattr(files, "parse_in_steps", parse_meanwhile)
             with pytest.raises(OSError, match=r"day-1\.parquet changed"):
                 job.run("ingest")
         assert not job.seen()["runs"]

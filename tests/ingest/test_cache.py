@@ -59,7 +59,8 @@ def test_a_lost_or_damaged_cache_is_made_again(plant, monkeypatch, pattern, harm
     assert plant.parsed == ([] if held_bytes and pattern == "*.parquet" else ["1.csv", "2.csv"])
 
 
-def test_a_file_that_changes_during_a_run_is_not_taken(plant):
+def test_a_file_that_changes_during_a_run_is_not_taken(plant, monkeypatch):
+    monkeypatch.setattr(parsing, "BATCH_BYTES", 0)  # so that progress is told between the two files
     export_days(plant, 1, 2)
     original = (plant.drop / "2.csv").read_text()
     with pytest.raises(OSError, match=r"2\.csv changed while it was read"):

@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 import pytest
 
 from salvage.errors import InputError
-from salvage.ingest.cache import parts
+from salvage.ingest.cache import parsing, parts
 from tests.ingest.plant import at
 
 ROWS = 60
@@ -132,3 +132,19 @@ def test_empty_fills_blank_cells_but_no_marker_and_no_role(plant):
         "y": [1, None, 0, None, 1],
         "n": [1, 2, 3, 4, 5],
     }
+
+
+def test_files_read_in_turns_give_what_they_give_alone(plant, monkeypatch):
+    for number, (cells, _) in enumerate(COLUMNS.values()):
+        lines = [f"{at(number * ROWS + row)};{cell}\n" for row, cell in enumerate(cells)]
+        plant.export(f"{number}.csv", f"time;x{number}\n" + "".join(lines))
+    plant.export("3b.csv", 'time;x\n2024-01-01;"never closed\n')
+    plant.export("5b.parquet", time=[datetime(2023, 1, 1)], y=[1.5])
+    results = []
+    for batch_bytes in 0, 1 << 20:
+        monkeypatch.setattr(parsing, "BATCH_BYTES", batch_bytes)
+        shutil.rmtree(plant.out, ignore_errors=True)
+        results.append((plant.ingest(time="time"), plant.found.model_dump(exclude={"table"})))
+        assert len(plant.parsed) == len(COLUMNS) + 1
+        assert [file.name for file in plant.found.skipped] == ["3b.csv"]
+    assert results[0] == results[1]

@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -24,6 +24,7 @@ from salvage.ingest.discover.listing import Listed, printable, stamp_now
 from salvage.ingest.discover.table_formats import save_snapshot
 from salvage.ingest.read.evidence import Form, RulesByColumn
 from salvage.ingest.read.infer_types import FLOAT
+from salvage.ingest.read.steps import Steps, in_turns
 from salvage.ingest.results import Findings, SkippedFile
 from salvage.ingest.transform.long_columns import layout_of
 from salvage.settings.reading import Reading
@@ -33,11 +34,15 @@ SHARED_SIZES = range(1 << 16, 1 << 22)
 """Bytes. Parsing a smaller file is mostly Python, which threads slow down; a larger one uses all cores itself."""
 HELD_BYTES = 1 << 16
 """A smaller table is kept within its record, since a Parquet file of its own would cost more than parsing it."""
+BATCH_BYTES = 1 << 17
+"""Of the files that are read in turns, and so are in memory together."""
 MOST_NOTES = 10
 PARSING_RULES = {"missing", "keep", "text", "empty"}
 _NO_PARTITION = ("__HIVE_DEFAULT_PARTITION__", "")
 
 Progress = Callable[[int, int], None]
+Job = tuple[Version, Mapping[str, Form]]
+"""A file to read, and the forms that override its own."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,7 @@ def parse_files(source: Source, root: Location, connections: Connections, names:
     """Parse these files of the source into the cache. Reporting an unreadable one is left to `ingest`."""
     wanted = set(names)
     with survey(source, root, connections, source.settle, settled_only=False) as seen:
-        jobs: list[tuple[Version, Mapping[str, Form]]]
-        jobs = [(version, {}) for version in _distinct(seen.versions) if version.file.name in wanted]
+        jobs: list[Job] = [(version, {}) for version in _distinct(seen.versions) if version.file.name in wanted]
         list(Parser(source, Cache(root), seen.listed).read_all(jobs))
 
 
@@ -139,6 +143,19 @@ def _distinct(versions: Sequence[Version]) -> list[Version]:
     return list(firsts.values())
 
 
+def _batches(jobs: Iterable[Job], most_bytes: int) -> list[list[Job]]:
+    batches: list[list[Job]] = []
+    room = 0
+    for job in jobs:
+        size = job[0].file.size
+        if size >= room:
+            batches.append([])
+            room = most_bytes
+        batches[-1].append(job)
+        room -= size
+    return batches
+
+
 class Parser:
     def __init__(self, source: Source, cache: Cache, listed: Sequence[Listed]) -> None:
         self.source = source
@@ -157,9 +174,11 @@ class Parser:
     def key(self, version: Version, fixed: Mapping[str, Form]) -> str:
         return self.cache.key(version.fingerprint, self._constants(version), self.settings, fixed)
 
-    def read_all(self, jobs: Sequence[tuple[Version, Mapping[str, Form]]]) -> Iterator[Outcome]:
+    def read_all(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
         for threads, alike in groupby(jobs, lambda job: self._threads(job[0].file)):
-            yield from each(lambda job: self._read(*job), list(alike), threads)
+            batches = _batches(alike, BATCH_BYTES if threads == 1 else 0)
+            for outcomes in each(lambda batch: in_turns([self._read(*job) for job in batch]), batches, threads):
+                yield from outcomes
 
     def _threads(self, file: Listed) -> int:
         root = self.cache.root
@@ -167,7 +186,7 @@ class Parser:
             return 1
         return max(root.max_requests, file.location.max_requests, cores() if file.size in SHARED_SIZES else 1)
 
-    def _read(self, version: Version, fixed: Mapping[str, Form]) -> Outcome:
+    def _read(self, version: Version, fixed: Mapping[str, Form]) -> Steps[Outcome]:
         key = self.key(version, fixed)
         file = version.file
         found = self.cache.find(key)
@@ -178,7 +197,13 @@ class Parser:
         if not version.on_disk and file.location.checksum() != version.fingerprint:
             return None
         try:
-            return Parsed(version, self.cache.make(key, partial(self._parse, version, fixed)), cached=False)
+            with self.cache.draft(key) as target:
+                yield
+                reading = yield from self._parse_unchanged(version, fixed, target)
+                yield
+                part = self._describe(version, reading, target)
+                yield
+            return Parsed(version, self.cache.add(key, part), cached=False)
         except InputError as error:
             reason = printable(str(error).removeprefix(f"{file.location}: "))
             refusal = Refusal(name=file.name, reason=f"{file.name}: {reason}")
@@ -187,8 +212,7 @@ class Parser:
                 self.cache.keep(key, refusal)
             return refusal
 
-    def _parse(self, version: Version, fixed: Mapping[str, Form], target: Location) -> Part:
-        reading = self._parse_unchanged(version, fixed, target)
+    def _describe(self, version: Version, reading: files.FileReading, target: Location) -> Part:
         if not reading.rows:
             raise InputError("it has columns but no rows; export it again")
         layout = self._layout(tuple(reading.columns))
@@ -206,14 +230,16 @@ class Parser:
         found = {name: getattr(reading, name) for name in ("notes", "markers", "renamed", "evidence", "doubts")}
         return part.model_copy(update={**found, "forms": forms, "how": printable(reading.how)})
 
-    def _parse_unchanged(self, version: Version, fixed: Mapping[str, Form], target: Location) -> files.FileReading:
+    def _parse_unchanged(
+        self, version: Version, fixed: Mapping[str, Form], target: Location
+    ) -> Steps[files.FileReading]:
         file = version.file
-        parse = partial(files.parse, fixed=fixed, constants=self._constants(version), held_bytes=HELD_BYTES)
+        parse = partial(files.parse_in_steps, fixed=fixed, constants=self._constants(version), held_bytes=HELD_BYTES)
         if file.table_format:
             with tempfile.TemporaryDirectory() as scratch:
-                return parse(save_snapshot(file, Connections().locate(scratch)), target, self.rules)
+                return (yield from parse(save_snapshot(file, Connections().locate(scratch)), target, self.rules))
         try:
-            return parse(file.location, target, self.rules)
+            return (yield from parse(file.location, target, self.rules))
         finally:
             # This also replaces a refusal, which would otherwise be kept against content that did not cause it.
             if stamp_now(file.location) != file.stamp or not (

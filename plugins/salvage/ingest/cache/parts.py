@@ -9,7 +9,7 @@ import base64
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -219,26 +219,34 @@ class Cache:
         else:
             remember(Entry(refusal=outcome), file)
 
-    def make(self, key: str, write: Callable[[Location], Part]) -> Part:
-        """Store a part. `write` either writes the file that it is given, or returns a part that holds its rows."""
+    @contextmanager
+    def draft(self, key: str) -> Iterator[Location]:
+        """Give the place for a new part's file, and remove the file if writing it fails."""
         file = _within(self.root, f"{FOLDER}/{key}-{token()}.parquet")
         if not os.path.isdir(os.path.dirname(file.path)):
             file.make_parents()
         try:
-            part = write(file)
-            if part.rows:
-                part.file.path = f"{FOLDER}/{key}.entry"
-            else:
-                part.stamp = stamp_now(file)
+            yield file
         except BaseException:
             discard(file)
             raise
+
+    def add(self, key: str, part: Part) -> Part:
+        """Point the key at a new part, which has either written its draft or holds its rows."""
+        if part.rows:
+            part.file.path = f"{FOLDER}/{key}.entry"
+        else:
+            part.stamp = stamp_now(self.root / part.file.path)
         self.keep(key, part)
         return self._within_memory(part)
 
     def get(self, key: str, write: Callable[[Location], Part]) -> Part:
         found = self.find(key)
-        return found if isinstance(found, Part) else self.make(key, write)
+        if isinstance(found, Part):
+            return found
+        with self.draft(key) as file:
+            part = write(file)
+        return self.add(key, part)
 
     def table(self, schema: pa.Schema, parts: Iterable[Part]) -> IngestedTable:
         parts = list(parts)

@@ -30,11 +30,12 @@ from salvage.ingest.read.json_lines import open_json_lines
 from salvage.ingest.read.parquet import ParquetTable
 from salvage.ingest.read.raw_table import TYPED, RawTable, distinct_names
 from salvage.ingest.read.sheets import open_workbook
+from salvage.ingest.read.steps import Steps, in_turns
 from salvage.ingest.read.streams import Content
 from salvage.ingest.results import Counts
 from salvage.settings.reading import Reading
 
-__all__ = ["VERSION", "FileReading", "clean", "parse"]
+__all__ = ["VERSION", "FileReading", "clean", "parse", "parse_in_steps"]
 
 VERSION = 3
 """Raised whenever a file would be read differently, so that parts made before are not used again."""
@@ -76,33 +77,40 @@ class FileReading:
         return {name: dict(seen.words) for name, seen in texts.items() if seen.words and unlisted_words(seen)}
 
 
-def parse(
+def parse(file: Location, part: Location, options: Reading) -> FileReading:
+    """Write `file` to `part` as typed Parquet."""
+    return in_turns([parse_in_steps(file, part, RulesByColumn(options), fixed={}, constants={}, held_bytes=0)])[0]
+
+
+def parse_in_steps(
     file: Location,
     part: Location,
-    options: Reading | RulesByColumn,
+    rules: RulesByColumn,
     *,
-    fixed: Mapping[str, Form] | None = None,
-    constants: Mapping[str, pa.Scalar] | None = None,
-    held_bytes: int = 0,
-) -> FileReading:
-    """Write `file` to `part` as typed Parquet.
+    fixed: Mapping[str, Form],
+    constants: Mapping[str, pa.Scalar],
+    held_bytes: int,
+) -> Steps[FileReading]:
+    """Like `parse`, for a file of a feed.
 
     `fixed` has forms that override the file's own, and `constants` are columns to add where the file lacks them. A
     table smaller than `held_bytes` is returned in the result instead of being written.
     """
-    rules = options if isinstance(options, RulesByColumn) else RulesByColumn(options)
     with _blaming(file):
         content = Content(file.open, rules.options)
+        yield
         reading = None
         if content.start.startswith(b"PAR1") and not content.packing:
             parquet = ParquetTable(file, rules)
-            raw = parquet.raw()
+            converter = Converter(parquet.raw(), rules, fixed)
             held_bytes = 0  # a record batch alone cannot hold dictionaries
-            reading = _copy(parquet, part, fixed or {}) if parquet.can_be_copied() and not constants else None
+            reading = _copy(parquet, part, fixed) if parquet.can_be_copied() and not constants else None
         else:
-            raw = _open(content, rules.options)
+            converter = Converter(_open(content, rules.options), rules, fixed)
+            yield
+            yield from converter.start()
         if reading is None:
-            reading = _write(Converter(raw, rules, fixed or {}), file, part, constants or {}, held_bytes)
+            reading = _write(converter, file, part, constants, held_bytes)
     reading.how = ", ".join([*content.how, reading.how])
     reading.notes += content.notes
     if log.isEnabledFor(logging.INFO):

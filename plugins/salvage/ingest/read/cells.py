@@ -37,6 +37,8 @@ MOST_SHAPES = 2000
 """Numbers and dates have fewer shapes than this, so a column with more is text."""
 MOST_CODES = 4
 LONGEST_WORD = 60
+SHORT_COLUMN = 1000
+"""With no more cells, the number of calls to Arrow and numpy counts for more than their speed."""
 TYPES = {
     "float": pa.float64(),
     "int": pa.int64(),
@@ -322,7 +324,8 @@ def _range(
 ) -> tuple[float | None, float | None, tuple[tuple[float, int], ...]]:
     """Return the lowest and highest number, after setting aside the round ones at both ends with their counts."""
     if numbers.null_count < len(numbers) and numbers.type != pa.float16():
-        low, high = _ends_of_parsed(whole(numbers)) if has_zeros_for_nulls else _ends(numbers)
+        is_long = len(numbers) > SHORT_COLUMN
+        low, high = _ends_of_parsed(whole(numbers)) if has_zeros_for_nulls and is_long else _ends(numbers)
         if math.isfinite(high - low) and not gap_codes.is_round(low) and not gap_codes.is_round(high):
             return low, high, ()
     values = _floats(numbers)

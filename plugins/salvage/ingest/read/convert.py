@@ -22,6 +22,7 @@ from salvage.ingest.read.cells import TYPES, TextCells, TypedCells
 from salvage.ingest.read.evidence import NO_SPAN, ORDER_MATTERS, STATUS, Evidence, Form, RulesByColumn, join_columns
 from salvage.ingest.read.infer_types import Ambiguous, infer_forms, narrow
 from salvage.ingest.read.raw_table import Block, Floats, RawTable
+from salvage.ingest.read.steps import Steps, in_turns
 from salvage.ingest.results import Counts, add_counts
 
 MOST_THREADS = 4
@@ -49,6 +50,25 @@ class Converter:
         self.doubts: dict[str, InputError] = {}
         self.markers: Counts = {}
         self.settled = False
+        self._is_second_pass = False
+        self._started: tuple[_Piece, Iterator[Block], Floats] | None = None
+
+    def start(self) -> Steps[None]:
+        """Convert the first block of the next pass. `tables` does so itself where the caller has not."""
+        blocks = iter(self.raw.blocks())
+        block = next(blocks)
+        sampled = self._sampled_floats()
+        floats = self._allowed(sampled, self.forms or self.fixed)
+        yield
+        table = block(floats)
+        yield
+        columns = self._columns(table, floats)
+        yield
+        if not self.forms:
+            self.evidence = {name: cells.evidence for name, cells in columns.items()}
+            self._decide()
+        self._started = self._convert(columns), blocks, sampled
+        yield
 
     def tables(self) -> Iterator[pa.Table]:
         """Make one pass over the file. What it gave is to be thrown away unless `settled` is true afterwards."""
@@ -56,22 +76,18 @@ class Converter:
         return zones.localized(tables, self.options.timezone, self.options.time) if self.options.timezone else tables
 
     def _pass(self) -> Iterator[pa.Table]:
-        is_second = bool(self.forms)
+        if self._started is None:
+            in_turns([self.start()])
+        assert self._started
+        first, blocks, floats = self._started
+        self._started = None
         self.markers = {}
-        blocks = iter(self.raw.blocks())
-        floats = self._sampled_floats()
-        columns = self._columns(next(blocks), self._allowed(floats, self.forms or self.fixed))
-        if not is_second:
-            self.evidence = {name: cells.evidence for name, cells in columns.items()}
-            self._decide()
-        first = self._convert(columns)
-        del columns
         add_counts(self.markers, first.markers)
         yield first.table
         used = self.forms
         known = self.evidence
         for piece in self._later(blocks, floats):
-            self.evidence = known if is_second else join_columns([self.evidence, piece.evidence])
+            self.evidence = known if self._is_second_pass else join_columns([self.evidence, piece.evidence])
             add_counts(self.markers, piece.markers)
             yield piece.table
         if self.evidence is not known:
@@ -80,6 +96,7 @@ class Converter:
             if not isinstance(doubt, Ambiguous):
                 raise doubt
         self.settled = self.forms == used
+        self._is_second_pass = True
 
     def _decide(self) -> None:
         decisions = infer_forms(self.evidence, self.options)
@@ -107,7 +124,7 @@ class Converter:
                 yield waiting.popleft().result()
 
     def _piece(self, block: Block, floats: Floats) -> _Piece:
-        return self._convert(self._columns(block, floats))
+        return self._convert(self._columns(block(floats), floats))
 
     def _sampled_floats(self) -> Floats:
         """Return the columns in whose sample there are only plain decimals and one kind of gap."""
@@ -143,8 +160,7 @@ class Converter:
         ruled += [name for name, form in forms.items() if form[:2] != wanted]
         return floats._replace(columns=floats.columns.difference(ruled))
 
-    def _columns(self, block: Block, floats: Floats) -> Columns:
-        table = block(floats)
+    def _columns(self, table: pa.Table, floats: Floats) -> Columns:
         columns: Columns = {}
         for name, cells in zip(table.column_names, table.columns, strict=True):
             kind = cells.type

@@ -209,9 +209,11 @@ class _Text:
         columns = tuple(self.columns.items())
         options = _csv_options(columns, len(self.position.names), self.delimiter, floats, has_quotes, self.chunk_bytes)
         try:
-            table = pyarrow.csv.read_csv(pa.py_buffer(block or b"\n"), *options).combine_chunks()
+            table = pyarrow.csv.read_csv(pa.py_buffer(block or b"\n"), *options)
         except pa.ArrowInvalid:
             return None
+        if len(block) > self.chunk_bytes:
+            table = table.combine_chunks()
         if floats.columns and (b"n" in block or b"N" in block):  # Arrow reads NaN and inf, which are markers to count
             for name in floats.columns:
                 if not np.isfinite(to_numpy(whole(table[name]), np.float64)).all():
@@ -341,9 +343,9 @@ def _csv_options(
 
 
 def _without_blank_rows(table: pa.Table) -> pa.Table:
-    blank = np.ones(len(table), bool)
     if any(cells.type != _TEXT and not cells.null_count for cells in table.itercolumns()):
         return table
+    blank = np.ones(len(table), bool)
     for cells in map(whole, table.itercolumns()):
         if cells.type == _TEXT:
             blank &= to_numpy(pc.binary_length(pc.utf8_trim_whitespace(cells)), np.int32) == 0
