@@ -17,9 +17,11 @@ from salvage.training.trees import Trees
 Learner = Literal["boosting", "shallow_boosting", "forest", "linear", "kernel", "local_kernel", "named"]
 """`named` is the class that `training.estimator` names."""
 
-KERNEL_WIDTHS = {"linear": None, "kernel": 10.0, "local_kernel": 2.0}
+KERNEL_WIDTHS = {"linear": None, "kernel": 4.0, "local_kernel": 2.0}
 """The learners that `Linear` fits."""
 
+_SERIES_KERNEL_WIDTH = 10.0
+"""A series drifts out of the range that was learnt. A gentler curve still holds there."""
 _FOREST_TREES = 40
 _FOREST_ROWS = 2_000
 """Each tree of a forest learns from at most this many rows, which bounds its time and its size."""
@@ -75,7 +77,7 @@ def fit_estimator(
     if learner == "forest":
         return _forest(values, target, is_classifier)
     if learner in KERNEL_WIDTHS:
-        width = KERNEL_WIDTHS[learner]
+        width = _SERIES_KERNEL_WIDTH if learner == "kernel" and is_series else KERNEL_WIDTHS[learner]
         return Linear.fit(
             values, target, is_category, is_classifier=is_classifier, kernel_width=width, is_series=is_series
         )

@@ -1,7 +1,7 @@
 """Ridge and logistic regression, plain or with a Gaussian kernel, kept as plain arrays.
 
 They learn from complete rows. To answer a row with gaps, they take each missing number to be what the row's other
-numbers suggest. For ridge regression, that gives the answer of a model fitted without the missing columns.
+numbers suggest. For ridge regression, that gives about the answer of a model fitted without the missing columns.
 """
 
 import warnings
@@ -115,7 +115,7 @@ class Linear:
             penalty = ridge.choose(outcomes)[0] * outcomes.var(axis=0).mean()
             coefficients, intercept = _logistic(design, target, ridge.weights, penalty)
         else:
-            coefficients, intercept, root_variance = _regression(ridge, outcomes)
+            coefficients, intercept, root_variance = _regression(ridge, outcomes, may_take_root=is_series)
         if kernel:
             coefficients = whitening @ coefficients
         return cls(classes, low, high, scaler, precision, kernel, coefficients, intercept, root_variance)
@@ -187,10 +187,13 @@ class _Ridge:
         return coefficients, mean - self.center @ coefficients
 
 
-def _regression(ridge: _Ridge, outcomes: Matrix) -> tuple[Matrix, Matrix, float | None]:
-    """Fit the quantity or its square root, whichever predicts it better. Concentrations often favour the root."""
+def _regression(ridge: _Ridge, outcomes: Matrix, may_take_root: bool) -> tuple[Matrix, Matrix, float | None]:
+    """Fit the quantity or its square root, whichever predicts it better.
+
+    The root helps with series of concentrations. On other tables it gained nothing, and squaring magnifies outliers.
+    """
     penalty, predictions = ridge.choose(outcomes)
-    if outcomes.min() >= 0:
+    if may_take_root and outcomes.min() >= 0:
         roots = np.sqrt(outcomes)
         root_penalty, root_predictions = ridge.choose(roots)
         coefficients, intercept = ridge.solve(roots, root_penalty)
@@ -228,6 +231,6 @@ def _estimate_gaps(numbers: Matrix, precision: Matrix) -> None:
     for count in np.unique(counts[counts > 0]):
         equally_many = np.flatnonzero(counts == count)
         for part in np.array_split(equally_many, 1 + len(equally_many) * count**2 // _SOLVED_CELLS):
-            gaps = missing[rows[part]].nonzero()[1].reshape(len(part), count)
-            systems = precision[gaps[:, :, None], gaps[:, None]]
-            numbers[rows[part, None], gaps] = -np.linalg.solve(systems, pull[part[:, None], gaps, None])[:, :, 0]
+            columns = missing[rows[part]].nonzero()[1].reshape(len(part), count)
+            systems = precision[columns[:, :, None], columns[:, None]]
+            numbers[rows[part, None], columns] = -np.linalg.solve(systems, pull[part[:, None], columns, None])[:, :, 0]
