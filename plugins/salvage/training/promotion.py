@@ -16,12 +16,13 @@ from salvage.training.features import Matrix
 from salvage.training.leaderboard import SERVED
 from salvage.training.learners import FitError
 from salvage.training.members import Fitter
-from salvage.training.metrics import Trial, estimate
+from salvage.training.metrics import Metric, Trial, estimate
 from salvage.training.model import FittedModel
 from salvage.training.model_files import open_fitted
 from salvage.training.trained_rows import trained_flags
 from salvage.wording import metric_name
 
+_STANDARD_ERRORS = 2
 _YAML_WORDS = ("true", "false", "null")
 
 
@@ -60,10 +61,29 @@ def refusal(data: TrainingData, card: ModelCard) -> Decision | None:
             f"and always guessing the average scores {Estimate(value=board.guess.value)}"
         )
         return Decision(outcome="kept", cause="guessing", reason=reason)
+    if _only_drifts_along(data):
+        reason = (
+            "it is not clearly better than guessing: on later rows it is worse than each period's own average, and "
+            "does not follow the target's changes, so it may only have drifted the same way by chance"
+        )
+        return Decision(outcome="kept", cause="guessing", reason=reason)
     if minimum is not None and (score.value is None or score.value < minimum):
         reason = f"it scores {score} in {metric}, below the training.min_score of {minimum:g}"
         return Decision(outcome="kept", cause="min_score", reason=reason)
     return None
+
+
+def _only_drifts_along(data: TrainingData) -> bool:
+    """Unrelated series may drift together for months, which no interval allows for. Their steps stay unrelated."""
+    if data.classes or not data.folds.is_forward:
+        return False
+    answers = data.array(SERVED)
+    trial = data.trial(Metric("r2", np.empty(0)))
+    if trial.replicates(answers)[0] > 0:
+        return False
+    is_one_fold = np.diff(data.folds.fold[data.judged]) == 0
+    agreement = (np.diff(answers[:, 0]) * np.diff(trial.target))[is_one_fold]
+    return bool(agreement.sum() <= _STANDARD_ERRORS * np.sqrt((agreement**2).sum()))
 
 
 def challenge(data: TrainingData, new: ModelCard, current: ModelCard | None) -> Decision:
