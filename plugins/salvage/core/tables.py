@@ -25,6 +25,10 @@ class Table(Protocol):
     def shape(self) -> tuple[Any, ...]: ...
 
 
+_SHORT_FRAME_ROWS = 1_000
+"""Up to this length, a copy of a frame costs less than converting it column by column."""
+
+
 def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
 
@@ -98,7 +102,7 @@ def named_columns(table: Any) -> dict[Hashable, Column]:
         columns = [_from_python(column) for column in table.T]
     elif hasattr(table, "iloc") and hasattr(table, "columns"):
         names = list(table.columns)
-        columns = [_from_python(column) for _, column in table.items()]
+        columns = _from_pandas(table)
     elif hasattr(table, "__arrow_c_stream__"):
         arrow = table if isinstance(table, pa.Table) else pa.table(table)
         names = arrow.column_names
@@ -151,6 +155,18 @@ def as_labels(column: Column) -> pa.Array:
     """Return any column as text, with nulls for its missing cells."""
     text = with_nulls(column).cast(pa.large_string())
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+
+
+def _from_pandas(frame: Any) -> list[Column]:
+    """Convert a short frame's floats in one call. Making a Series of each column would outlast scoring its rows."""
+    rows = len(frame)
+    is_float = np.array([rows <= _SHORT_FRAME_ROWS and kind == np.float64 for kind in frame.dtypes], bool)
+    floats = pa.array(frame.iloc[:, is_float].to_numpy(float).ravel("F"), from_pandas=True)
+    starts = (is_float.cumsum() - 1) * rows
+    return [
+        floats.slice(start, rows) if is_float[at] else _from_python(frame.iloc[:, at])
+        for at, start in enumerate(starts.tolist())
+    ]
 
 
 def _from_python(values: Any) -> Column:
