@@ -6,8 +6,13 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
+from salvage.core.storage import Connections
 from salvage.errors import InputError
 from salvage.ingest.cache import parsing, parts
+from salvage.ingest.read import parse_in_steps
+from salvage.ingest.read.evidence import RulesByColumn
+from salvage.ingest.read.steps import in_turns
+from salvage.settings.reading import Reading
 from tests.ingest.plant import at
 
 ROWS = 60
@@ -148,3 +153,25 @@ def test_files_read_in_turns_give_what_they_give_alone(plant, monkeypatch):
         assert len(plant.parsed) == len(COLUMNS) + 1
         assert [file.name for file in plant.found.skipped] == ["3b.csv"]
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_files_split_together_give_what_they_give_alone(tmp_path, seed):
+    chance = random.Random(seed)
+    odd_rows = ["\n", ",,\n", "c,1.5\n", "c,1.5,2.5\rd,3.5,4.5\n", '"c\nd",1.5,2.5\n', '5" pipe,0.0,-0.0\n']
+    odd_rows += ["c,NaN,Bad\n", "c,-9999,\r\n", "\ufeffc,1.5,2.5\n", "name,x,y\n", "c,1.5,2.5", '"c,1.5,2.5\n']
+    odd_rows = chance.sample(odd_rows, 2)
+    files = [Connections().locate(tmp_path / f"{number}.csv") for number in range(5)]
+    for file in files:
+        rows = [f"a{row},{chance.uniform(-5, 50):.2f},{chance.choice(['', 1.5, 2.25])}\n" for row in range(20)]
+        rows[chance.choice([0, 1, 19])] = chance.choice(odd_rows + rows[:6])
+        file.replace("".join(["name,x,y\n", *rows]).encode())
+
+    def read(file):
+        try:
+            rules = RulesByColumn(Reading())
+            return (yield from parse_in_steps(file, file, rules, fixed={}, constants={}, held_bytes=1 << 20))
+        except InputError as error:
+            return str(error)
+
+    assert in_turns([read(file) for file in files]) == [in_turns([read(file)])[0] for file in files]

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from salvage.core.arrays import to_numpy, whole
 from salvage.core.parts import PartList, open_parquet
 from salvage.core.records import StoredFile
 from salvage.core.storage import Location
@@ -16,6 +17,8 @@ from salvage.errors import require_columns
 from salvage.ingest.cache.parts import Cache, Part, held_checksum, stored_file
 from salvage.ingest.transform.columns import moments
 from salvage.ingest.transform.long_columns import Layout, check_width
+
+_MICROSECONDS = pa.timestamp("us")
 
 
 def describe(
@@ -73,8 +76,12 @@ def _only_timestamp(schema: pa.Schema) -> list[str]:
 
 
 def _add_times(part: Part, table: pa.Table) -> None:
-    times = moments(table, part.time)
-    times = times[np.isfinite(times)]
+    column = table[part.time[0]]
+    if len(part.time) == 1 and column.type == _MICROSECONDS and not column.null_count:
+        times = to_numpy(whole(column), np.int64).astype(float)  # the usual case needs none of the casts
+    else:
+        times = moments(table, part.time)
+        times = times[np.isfinite(times)]
     part.undated += len(table) - len(times)
     if len(times):
         part.start = float(times.min(initial=np.inf if part.start is None else part.start))

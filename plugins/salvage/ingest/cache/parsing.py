@@ -198,11 +198,11 @@ class Parser:
             return None
         try:
             with self.cache.draft(key) as target:
-                yield
+                yield None
                 reading = yield from self._parse_unchanged(version, fixed, target)
-                yield
+                yield None
                 part = self._describe(version, reading, target)
-                yield
+                yield None
             return Parsed(version, self.cache.add(key, part), cached=False)
         except InputError as error:
             reason = printable(str(error).removeprefix(f"{file.location}: "))

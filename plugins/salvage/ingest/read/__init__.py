@@ -98,7 +98,7 @@ def parse_in_steps(
     """
     with _blaming(file):
         content = Content(file.open, rules.options)
-        yield
+        yield None
         reading = None
         if content.start.startswith(b"PAR1") and not content.packing:
             parquet = ParquetTable(file, rules)
@@ -107,7 +107,7 @@ def parse_in_steps(
             reading = _copy(parquet, part, fixed) if parquet.can_be_copied() and not constants else None
         else:
             converter = Converter(_open(content, rules.options), rules, fixed)
-            yield
+            yield None
             yield from converter.start()
         if reading is None:
             reading = _write(converter, file, part, constants, held_bytes)
@@ -191,6 +191,7 @@ def _write(
             for table in groups:
                 writer.write_table(table)
                 rows += len(table)
+                del table  # or it would be held while the next group is gathered
         if converter.settled:
             return _reading(converter, rows, names)
 
@@ -250,7 +251,7 @@ def _reading(converter: Converter, rows: int, columns: list[str]) -> FileReading
 def _blaming(file: Location) -> Iterator[None]:
     """Name the file in every refusal. Refuse a damaged file, but pass on a storage fault, which a retry may mend."""
     try:
-        yield
+        yield None
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
     except csv.Error:

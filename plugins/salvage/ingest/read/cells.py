@@ -37,8 +37,8 @@ MOST_SHAPES = 2000
 """Numbers and dates have fewer shapes than this, so a column with more is text."""
 MOST_CODES = 4
 LONGEST_WORD = 60
-SHORT_COLUMN = 1000
-"""With no more cells, the number of calls to Arrow and numpy counts for more than their speed."""
+SHORT_COLUMN = 100
+"""With no more cells, Python has sorted a column sooner than numpy has started."""
 TYPES = {
     "float": pa.float64(),
     "int": pa.int64(),
@@ -308,6 +308,10 @@ def _ends(numbers: Column) -> tuple[float, float]:
 
 def _ends_of_parsed(floats: pa.Array) -> tuple[float, float]:
     """Like `_ends` at four times the speed, for floats from the CSV reader, which leaves a zero beneath each null."""
+    if len(floats) <= SHORT_COLUMN:
+        nonzero = sorted(filter(None, memoryview(floats.buffers()[1]).cast("d")[: len(floats)].tolist()))
+        if len(nonzero) + floats.null_count == len(floats) and not floats.offset:
+            return nonzero[0], nonzero[-1]
     values = to_numpy(floats, np.float64)
     low = float(values.min())
     high = float(values.max())
@@ -324,8 +328,7 @@ def _range(
 ) -> tuple[float | None, float | None, tuple[tuple[float, int], ...]]:
     """Return the lowest and highest number, after setting aside the round ones at both ends with their counts."""
     if numbers.null_count < len(numbers) and numbers.type != pa.float16():
-        is_long = len(numbers) > SHORT_COLUMN
-        low, high = _ends_of_parsed(whole(numbers)) if has_zeros_for_nulls and is_long else _ends(numbers)
+        low, high = _ends_of_parsed(whole(numbers)) if has_zeros_for_nulls else _ends(numbers)
         if math.isfinite(high - low) and not gap_codes.is_round(low) and not gap_codes.is_round(high):
             return low, high, ()
     values = _floats(numbers)

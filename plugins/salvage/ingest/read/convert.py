@@ -59,16 +59,17 @@ class Converter:
         block = next(blocks)
         sampled = self._sampled_floats()
         floats = self._allowed(sampled, self.forms or self.fixed)
-        yield
-        table = block(floats)
-        yield
+        table = yield block, floats
+        if table is None:
+            table = block(floats)
+        yield None
         columns = self._columns(table, floats)
-        yield
+        yield None
         if not self.forms:
             self.evidence = {name: cells.evidence for name, cells in columns.items()}
             self._decide()
         self._started = self._convert(columns), blocks, sampled
-        yield
+        yield None
 
     def tables(self) -> Iterator[pa.Table]:
         """Make one pass over the file. What it gave is to be thrown away unless `settled` is true afterwards."""

@@ -1,13 +1,15 @@
 """CSV and its relatives: find the table in the text, cut it into blocks of whole rows, and let Arrow split them."""
 
+import codecs
 import csv
 import io
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import accumulate, islice
 from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -172,6 +174,11 @@ class _Text:
     kept: set[str]
     notes: list[str]
 
+    @property
+    def layout(self) -> tuple[tuple[tuple[int, str], ...], int, str]:
+        """What Arrow's reader is told of the table."""
+        return tuple(self.columns.items()), len(self.position.names), self.delimiter
+
     def blocks(self) -> Iterator[Block]:
         chunks = self.chunks()
         last = next(chunks)[len(self.preamble) :]
@@ -181,33 +188,32 @@ class _Text:
                     raise InputError(LONG_CELL)
                 last += chunk
             else:
-                yield partial(self._split, last)
+                yield TextBlock(self, last)
                 last = chunk
         if self._ends_in_quotes(last):
             raise InputError(f"a quote is never closed, or {_CUT}")
-        yield partial(self._split, self._without_footer(last))
+        yield TextBlock(self, self._without_footer(last))
 
-    def _split(self, block: bytes, floats: Floats) -> pa.Table:
+    def split(self, block: bytes, floats: Floats) -> pa.Table:
         """Try with floats, then with every cell as text, then with the rows made regular."""
         table = None
         if floats.columns and not self.is_padded:
-            table = self._parse(block, floats)  # this fails on any line that is no data
+            table = self.parse(block, floats)  # this fails on any line that is no data
         if table is not None:
             return table if floats.gap else _without_blank_rows(table)
         block = self._without_preambles(block)
-        table = None if self.is_padded else self._parse(block, Floats())
+        table = None if self.is_padded else self.parse(block, Floats())
         if table is None:
-            table = self._parse(self._regular(block), Floats())
+            table = self.parse(self._regular(block), Floats())
         if table is None:
             raise InputError("its quotes do not pair up; export it again")
         self._refuse_other_names(table)
         return _without_blank_rows(table)
 
-    def _parse(self, block: bytes, floats: Floats) -> pa.Table | None:
+    def parse(self, block: bytes, floats: Floats) -> pa.Table | None:
         """Return None where a row has another length, or a float column holds something else."""
         has_quotes = b'"' in block
-        columns = tuple(self.columns.items())
-        options = _csv_options(columns, len(self.position.names), self.delimiter, floats, has_quotes, self.chunk_bytes)
+        options = _csv_options(*self.layout, floats, has_quotes, self.chunk_bytes)
         try:
             table = pyarrow.csv.read_csv(pa.py_buffer(block or b"\n"), *options)
         except pa.ArrowInvalid:
@@ -320,6 +326,35 @@ class _Text:
     def _filled_end(self, block: bytes, end: int) -> int:
         """Return where the last cell with anything in it ends, before `end`."""
         return len(block[:end].rstrip(b' \t\r\n"' + self.delimiter.encode()))
+
+
+class TextBlock(NamedTuple):
+    """Whole rows of a text."""
+
+    text: _Text
+    content: bytes
+
+    def __call__(self, floats: Floats) -> pa.Table:
+        return self.text.split(self.content, floats)
+
+    def can_be_joined(self) -> bool:
+        """Tell whether the block reads the same after another, and has at most one row for each line feed."""
+        content = self.content
+        if self.text.is_padded or len(content) > MAX_CELL_BYTES or content.startswith(codecs.BOM_UTF8):
+            return False
+        return content.endswith(b"\n") and content.count(b"\r") == content.count(b"\r\n")
+
+    @staticmethod
+    def split_all(blocks: list["TextBlock"], floats: Floats) -> list[pa.Table]:
+        """Return the table of each block, or no tables unless every line is one row that fits `floats`."""
+        lengths = [block.content.count(b"\n") for block in blocks]
+        table = blocks[0].text.parse(b"".join(block.content for block in blocks), floats)
+        if table is None or len(_without_blank_rows(table)) != sum(lengths):
+            return []
+        [rows] = table.combine_chunks().to_batches()
+        slices = map(rows.slice, accumulate(lengths, initial=0), lengths)
+        # Each is copied, so that no byte of another file is stored with it.
+        return [pa.Table.from_batches([pa.concat_batches([own])]) for own in slices]
 
 
 @lru_cache(16)
