@@ -11,10 +11,10 @@ from salvage.core.storage import Connections
 from salvage.pipeline import train
 from salvage.pipeline.verifying import verify_output
 from salvage.store import registry
-from salvage.store.manifest import Manifest
+from salvage.store.manifest import FORMAT, Manifest
 
 
-@pytest.fixture(params=[1])
+@pytest.fixture(params=range(1, FORMAT + 1))
 def root(request, tmp_path):
     stored = Path(__file__).with_name(f"format-{request.param}")
     root = Connections().locate(shutil.copytree(stored, tmp_path / "out"))
