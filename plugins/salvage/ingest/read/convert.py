@@ -118,7 +118,7 @@ class Converter:
         with ThreadPoolExecutor(threads) as pool:
             while block is not None:
                 waiting.append(pool.submit(self._piece, block, self._proved_floats(floats)))
-                if len(waiting) > threads:
+                if len(waiting) > 2 * threads:  # enough to keep them busy while a row group is written
                     yield waiting.popleft().result()
                 block = next(blocks, None)
             while waiting:

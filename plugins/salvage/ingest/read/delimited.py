@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, islice
 from statistics import mode
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -35,9 +34,9 @@ from salvage.settings.reading import Reading
 
 HEAD_BYTES = 4 << 20
 HEAD_ROWS = 200
-BLOCK_ROWS = 32_768
+BLOCK_ROWS = 16_384
 BLOCK_BYTES = 24 << 20
-"""Each column of a block costs time, so blocks are as long as memory allows."""
+"""Each column of a block costs time, so blocks are long. Still longer ones lose more in claiming fresh memory."""
 CHUNK_BYTES = 1 << 19
 CHUNK_ROWS = 500
 """Arrow splits a block in chunks, which are fastest when they fit the processor's cache."""
@@ -328,7 +327,8 @@ class _Text:
         return len(block[:end].rstrip(b' \t\r\n"' + self.delimiter.encode()))
 
 
-class TextBlock(NamedTuple):
+@dataclass(frozen=True)
+class TextBlock:
     """Whole rows of a text."""
 
     text: _Text
@@ -366,7 +366,7 @@ def _csv_options(
     all_names = [names.get(place, "") for place in range(width)]
     return (
         pyarrow.csv.ReadOptions(use_threads=False, block_size=chunk_bytes, column_names=all_names),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=has_quotes and '"', newlines_in_values=has_quotes),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
             column_types=types,
