@@ -23,7 +23,7 @@ def test_an_approval_promotes_a_time_out_does_not_and_the_model_scores_in_shards
         (folder := tmp_path / name).mkdir()
         training = {"estimator": "GaussianNB", "approval": True, "approval_timeout": timeout}
         settings = {"time": "time", "target": "off_spec", "top_k": 1, "informative": False, "training": training}
-        publish(folder, table, **settings)
+        publish(folder, table, name=name, **settings)
         settings |= {"source": f"{name}/source.parquet", "output": f"{name}/out", "cells_per_task": 600_000}
         (tmp_path / f"{name}.yaml").write_text(yaml.safe_dump(settings | {"scoring": {"source": "later.parquet"}}))
     later = sample.plant(300_000).select(["time", "reactor_temp", "steam_flow"])
