@@ -1,6 +1,5 @@
 """One column of one block: what its cells show, and their values once its form is decided."""
 
-import math
 import re
 from collections import Counter
 from contextlib import suppress
@@ -31,14 +30,12 @@ from salvage.ingest.read.evidence import (
     Form,
     Rules,
 )
+from salvage.ingest.read.number_range import find_range
 from salvage.ingest.read.raw_table import TYPED, Floats
 
 MOST_SHAPES = 2000
 """Numbers and dates have fewer shapes than this, so a column with more is text."""
-MOST_CODES = 4
 LONGEST_WORD = 60
-SHORT_COLUMN = 100
-"""With no more cells, Python has sorted a column sooner than numpy has started."""
 TYPES = {
     "float": pa.float64(),
     "int": pa.int64(),
@@ -53,7 +50,6 @@ TYPES = {
 _SPREADSHEET_DAYS_BEFORE_1970 = 25_569
 _ISO = re.compile(r"9999-99-99([T ]99:99(:99(\.9{1,6})?)?)?")
 _LIMIT = re.compile(r"\d|^[<>≤≥]|^(n\.?d\.?|n\.n\.|b?dl|b?lo[dq]|traces?|spuren|not detected|below .*|above .*)$", re.I)
-_MIN_MAX = pc.get_function("min_max")  # without the wrapper, which takes longer than a small file's column
 _ORDER_OF_ALL = {order: (order, order) for order in dates.ORDERS}
 
 
@@ -84,7 +80,7 @@ class TypedCells:
                 every,
                 some,
                 count,
-                *_range(self.values, has_zeros_for_nulls=bool(floats) and self.values is values),
+                *find_range(self.values, has_zeros_for_nulls=bool(floats) and self.values is values),
                 units=("",),
             )
         else:
@@ -168,7 +164,7 @@ class TextCells:
         except pa.ArrowInvalid:  # too large for an integer
             seen = seen._replace(some=seen.some | grammar.SERIAL)
             numbers, _ = self._parse_numbers(marks[0], "float")
-        low, high, codes = _range(numbers)
+        low, high, codes = find_range(numbers)
         shapes = [shape for shape, found in zip(self.shapes, self.traits, strict=True) if found & NUMBER]
         units = tuple(sorted(set(map(grammar.unit_of, shapes)))) if seen.some & grammar.DECORATED else ("",)
         example = self._first(self._where(seen.some & (grammar.HAS_POINT | grammar.HAS_COMMA) or NUMBER))
@@ -293,56 +289,6 @@ class TextCells:
 def _counts(text: pa.Array, cells: np.ndarray, most: int) -> dict[str, int]:
     counts = text.filter(from_numpy(cells, pa.bool_())).value_counts()[:most]
     return dict(zip(counts.field("values").to_pylist(), counts.field("counts").to_pylist(), strict=True))
-
-
-def _floats(numbers: Column) -> np.ndarray:
-    """Return the numbers without their nulls."""
-    numbers = numbers.cast(pa.string()) if pa.types.is_decimal(numbers.type) else numbers
-    return to_numpy(whole(numbers.drop_null().cast(pa.float64(), safe=False)), np.float64)
-
-
-def _ends(numbers: Column) -> tuple[float, float]:
-    ends = _MIN_MAX.call([numbers])
-    return float(ends[0].as_py()), float(ends[1].as_py())
-
-
-def _ends_of_parsed(floats: pa.Array) -> tuple[float, float]:
-    """Like `_ends` at four times the speed, for floats from the CSV reader, which leaves a zero beneath each null."""
-    if len(floats) <= SHORT_COLUMN:
-        nonzero = sorted(filter(None, memoryview(floats.buffers()[1]).cast("d")[: len(floats)].tolist()))
-        if len(nonzero) + floats.null_count == len(floats) and not floats.offset:
-            return nonzero[0], nonzero[-1]
-    values = to_numpy(floats, np.float64)
-    low = float(values.min())
-    high = float(values.max())
-    if not floats.null_count or low < 0 < high:
-        return low, high
-    if high > 0 and np.count_nonzero(values) + floats.null_count == len(values):
-        # Positive floats sort like their bits, among which a zero less one is the largest.
-        return float(values[(values.view(np.uint64) - 1).argmin()]), high
-    return _ends(floats)
-
-
-def _range(
-    numbers: Column, has_zeros_for_nulls: bool = False
-) -> tuple[float | None, float | None, tuple[tuple[float, int], ...]]:
-    """Return the lowest and highest number, after setting aside the round ones at both ends with their counts."""
-    if numbers.null_count < len(numbers) and numbers.type != pa.float16():
-        low, high = _ends_of_parsed(whole(numbers)) if has_zeros_for_nulls else _ends(numbers)
-        if math.isfinite(high - low) and not gap_codes.is_round(low) and not gap_codes.is_round(high):
-            return low, high, ()
-    values = _floats(numbers)
-    values = values[np.isfinite(values)]
-    codes = []
-    for find_end in (np.min, np.max):
-        for _ in range(MOST_CODES):
-            end = float(find_end(values)) if len(values) else 0
-            if not gap_codes.is_round(end):
-                break
-            is_code = values == end
-            codes.append((gap_codes.as_written(end), int(is_code.sum())))
-            values = values[~is_code]
-    return (float(values.min()), float(values.max()), tuple(codes)) if len(values) else (None, None, tuple(codes))
 
 
 def _drop_numbers(numbers: Column, markers: dict[float, str], counts: dict[str, int]) -> Column:
