@@ -5,7 +5,7 @@ COMMA := ,
 EXTRAS := dev,s3,azure,sftp,postgres,celery,delta,iceberg,mlflow,openlineage
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints requirements.txt --editable
 
-.PHONY: demo ui test server-test cluster-test lint benchmark lock
+.PHONY: demo ui test server-test cluster-test lint benchmark reference lock
 
 demo: $(VENV)/.base
 	@$(BIN)/python -m scripts.demo
@@ -31,6 +31,9 @@ lint: $(VENV)/.dev
 benchmark: $(VENV)/.dev
 	$(INSTALL) '.[benchmark]'
 	$(BIN)/python -m benchmarks $(ONLY)
+
+reference: $(VENV)/.base
+	$(BIN)/python -m scripts.reference
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate \

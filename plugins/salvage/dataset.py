@@ -49,27 +49,33 @@ class Dataset(Source, SearchSettings):
     """
 
     name: str = Field(default="dataset", pattern=r"^\w[\w.-]{0,63}$")
-    """Names the asset, the metrics and the default output folder. The default comes from the file or the source."""
+    """Names the asset, the metrics and the default output folder.
+
+    The default is the YAML file's name, the DAG's id, or else one made from the source.
+    """
     output: Annotated[str | None, BeforeValidator(lambda path: path and Feed(source=path).source)] = None
     """The folder for runs, models and scores, local or remote. It belongs to this Dataset alone."""
     output_conn_id: str | None = None
     """The Airflow connection of a remote `output`."""
     schedule: str | None = None
-    """When `salvage_watch` looks for new data, as a cron expression. None is at each of its runs."""
+    """When to look for new data, in place of every five minutes: a cron expression, or `@continuous`.
+
+    A continuous watcher looks, and so alerts, only when data arrives or `max_age` passes.
+    """
     max_age: Duration | None = None
     """How long the source may go without new data before that is an open problem."""
     retention: Duration | None = None
-    """How long runs and attempts are kept. None is for ever."""
+    """How long runs and attempts are kept. Without it, they are kept for ever."""
     cells_per_task: int = Field(default=1_000_000_000, ge=1)
-    """A larger table is spread over mapped tasks."""
+    """A table of more cells, or more bytes of new files, is spread over mapped tasks."""
     informative: bool = True
-    """With a target, whether to publish the best information-weighted sub-set too."""
+    """Whether to also publish the sub-set that says most about the target, unless it is a near-copy."""
     guards: Guards = Guards()
     """The thresholds of the checks, and your own suites."""
     training: Training = Training()
     """How models are trained, judged and promoted."""
     imputation: Imputation = Imputation()
-    """How gaps are filled when scoring."""
+    """How gaps are filled in scoring, by `ImputeOperator`, and for the baselines that train on filled rows."""
     scoring: Scoring = Scoring()
     """Which rows are scored, and which are flagged for review."""
     export: Export = Export()

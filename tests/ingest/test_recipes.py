@@ -19,7 +19,7 @@ def recipe(number):
 
 def test_the_ladle_recipe_gives_a_row_a_heat_that_never_sees_its_last_sample(shared, monkeypatch):
     monkeypatch.chdir(shared / "data/ladle")
-    heats = recipe(0)
+    heats = recipe(1)
     heats = heats.set_index(heats.key.astype(int))
     samples = pd.read_csv("temp.csv").dropna().groupby("key").Temperature
     assert heats.index.is_unique
@@ -39,6 +39,6 @@ def test_the_recipe_for_different_rates_labels_one_step_a_shift(tmp_path, monkey
     minutes.rename(columns={"n": "flow"}).to_csv("sensors.csv", index=False)
     minutes[17::60].rename(columns={"n": "purity"}).to_csv("analyser.csv", index=False)
     minutes[361::480].rename(columns={"n": "quality"}).to_csv("lab.csv", index=False)
-    table = recipe(1)
+    table = recipe(0)
     assert len(table) == 288
     assert table.dropna().drop(columns="time").to_numpy().tolist() == [[n + 2, n - 43, n + 1] for n in (360, 840, 1320)]

@@ -23,7 +23,7 @@ class Guards(Settings):
     max_outage: Duration | None = None
     """The longest time for which a sensor, or the whole source, may give no reading."""
     max_outage_rows: int | None = Field(default=None, ge=0)
-    """The most rows in a row that may lack a sensor."""
+    """The most consecutive rows that may lack a sensor."""
     together: list[Names] | None = None
     """Sets of columns of which a row has all or none."""
     max_missing_jump: Share = 0.1
@@ -34,8 +34,8 @@ class Guards(Settings):
     """The largest effect size between the rows that a sub-set keeps and all rows: 0.2 is clear, 0.5 strong."""
 
     severity: dict[str, Severity | Literal["off"]] = Field(default={})
-    """By the name of a check, in place of what its suite says."""
+    """By the name of a check: `warn`, `fail` or `off`, in place of what its suite says."""
     folder: str | None = None
     """Where source.json, subsets.json and scores.json replace the suites of the package."""
     suites: dict[Literal["source", "subsets", "scores"], Names] = Field(default={})
-    """Files of further suites to run."""
+    """Files of further suites to run, under `source`, `subsets` or `scores`."""

@@ -1,4 +1,4 @@
-"""How gaps are filled when scoring."""
+"""How gaps are filled."""
 
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
@@ -12,7 +12,7 @@ Method = Literal["mean", "previous", "interpolate", "regression", "mice", "auto"
 
 class Imputation(Settings):
     method: Method = "auto"
-    """How gaps are filled. `auto` chooses for each column, by how well each method fills hidden cells."""
+    """`mean`, `previous`, `interpolate`, `regression` or `mice`; or `auto`, which chooses for each column."""
     max_gap: Annotated[int, Field(ge=0)] | Duration | None = None
     """The longest gap that `previous` and `interpolate` fill: a number of rows, or a duration such as 15min."""
     bounds: dict[str, tuple[float | None, float | None]] = Field(default={})

@@ -17,7 +17,7 @@ class ColumnRules(Settings):
     """The settings of one column."""
 
     missing: Names = Field(default=[])
-    """Markers of this column alone."""
+    """Words and numbers that stand for a missing cell in this column alone."""
     keep: Names = Field(default=[])
     """Markers and gap codes that are values in this column, such as the country code NA or a true -200."""
     text: bool = False
@@ -25,9 +25,9 @@ class ColumnRules(Settings):
     range: tuple[float | None, float | None] | None = None
     """The lowest and highest valid reading. `null` is no limit."""
     stuck: Duration | None = None
-    """A reading that stays the same for this long is missing."""
+    """If the value stays exactly the same for this long, the readings after the first are missing."""
     hold: Duration | None = None
-    """How long a reading of a slow sensor stands for later rows."""
+    """How long a reading of a slow sensor fills the gaps of later rows. A reading out of `range` ends the hold."""
     aggregate: Aggregates = Field(default=[])
     """How the readings of one grid step or id are combined: one way, or several."""
     aliases: Names = Field(default=[])
@@ -47,7 +47,10 @@ class Reading(Roles):
     """The settings that decide how a file's cells are read."""
 
     missing: Names = Field(default=[])
-    """Words and numbers that stand for a missing cell in any column, beside the default markers."""
+    """Words and numbers that stand for a missing cell in any column, beside the default markers.
+
+    A word matches exactly, and a number by its value.
+    """
     columns: dict[str, ColumnRules] = Field(default={})
     """The settings of single columns, by name."""
     empty: float | None = None
@@ -57,13 +60,16 @@ class Reading(Roles):
     encoding: str | None = None
     """The Python codec of text files, such as cp1250. It overrides the detected one."""
     decimal: Literal[".", ","] | None = None
-    """The mark before decimals."""
+    """The mark before decimals: `.` or `,`."""
     day_first: bool | None = None
     """Whether 01/02/2024 is the first of February."""
     time_format: str | None = None
     """How the `time` column is spelled, in the codes of `strptime`."""
     timezone: str | None = None
-    """The zone of times that state none, such as Europe/Berlin."""
+    """The zone of times that state none, such as Europe/Berlin.
+
+    For a logger that ignores daylight saving, name a fixed zone such as `Etc/GMT-1`, which is UTC+1.
+    """
     header: int | None = Field(default=None, ge=0)
     """The line of the column names, from 1. With 0 or `false` there is none."""
     sheet: str | None = None

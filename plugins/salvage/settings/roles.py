@@ -9,15 +9,15 @@ from salvage.settings.base import Names, Settings
 
 class Roles(Settings):
     time: Names = Field(default=[], max_length=2)
-    """One column, or a date column and a time-of-day column."""
+    """The time column, or a date and a time of day as `[Date, Time]`. It orders rows, outages and validation."""
     id: str | None = None
-    """The column that names a part or batch."""
+    """The column that names a part or batch. `1002`, `1002.0` and `"1002"` are one id."""
     target: str | None = None
-    """The column to predict."""
+    """The column to predict. Rows without a value in it, and constant columns, are then left out of sub-sets."""
     group: str | None = None
-    """The column that names the machine, line or site."""
+    """The column that names the machine, line or site. Outages, joins and fills stay within each."""
     ignore: Names = Field(default=[])
-    """Columns that are no features."""
+    """Further columns that are carried along but are not features. Overlapping files may differ in them."""
 
     @property
     def role_columns(self) -> list[str]:

@@ -48,15 +48,15 @@ class SearchSettings(Settings):
     min_columns: int = Field(default=1, ge=1)
     """The fewest features that a sub-set may have."""
     min_class_rows: int | None = Field(default=None, ge=0)
-    """Rows that a sub-set keeps of each class of the target."""
+    """The fewest rows that a sub-set keeps of each class of the target. A run keeps 1 unless this is set."""
     min_group_coverage: Share | None = None
-    """The share of each group's rows that a sub-set keeps."""
+    """The smallest share of each group's rows that a sub-set keeps."""
     min_period_coverage: Share | None = None
-    """The share of each period's rows that a sub-set keeps."""
+    """The smallest share of each period's rows that a sub-set keeps. Periods count from the earliest time."""
     period: Annotated[Duration, Field(gt=timedelta(0))] | None = None
     """The length of the periods of `min_period_coverage`, such as 30d."""
     weights: _Weights = Field(default={})
-    """What a cell of each column is worth; 1 for the columns not named."""
+    """What a cell of each column is worth; 1 for the columns not named. Sub-sets rank by rows times summed weight."""
 
     @model_validator(mode="after")
     def _search_is_consistent(self) -> Self:

@@ -107,7 +107,7 @@ class Labels(Feed):
     lag: Duration = timedelta(0)
     """How long after the process moment that it describes a result is stamped."""
     tolerance: Duration | None = None
-    """How far a row may lie from that moment, before or after it."""
+    """Join by time: how far a row may lie from that moment, before or after it."""
     later_only: bool = False
     """By id: whether a result counts only if it is stamped later than its row."""
     across_machines: bool = False
@@ -128,9 +128,9 @@ class CleanedFeed(Feed):
     long: Long | None = None
     """How to pivot a table of one reading a row."""
     range: tuple[float | None, float | None] | None = None
-    """The valid range of every number feature that has none of its own."""
+    """The lowest and highest valid reading of every number feature that has no range of its own."""
     stuck: Duration | None = None
-    """The same for stuck sensors. A column's own `stuck: 0s` exempts it."""
+    """How long any number feature may keep one value before it is missing. A column's own `stuck: 0s` exempts it."""
     filter: dict[str, Condition] = Field(default={})
     """By column, what a row must meet to stay."""
     overlap: Literal["auto", "replace", "keep"] = "auto"
@@ -151,7 +151,7 @@ class Join(CleanedFeed):
     name: str = Field(pattern=r"^\w[\w -]{0,63}$")
     """Starts the names of its columns: `<name>.<column>`, or `<name>.<column>.<aggregate>`."""
     tolerance: Duration | None = None
-    """How old a reading may be. Each row takes the latest one at or before its time."""
+    """Join by time: how old a reading may be. If the join has an `id` too, it goes by time within each id."""
     aggregate: Aggregates | dict[str, Aggregates] | None = None
     """How to combine the rows of one id, or those within the tolerance: for all columns, or by column."""
     duration: tuple[str, str] | None = None
@@ -173,21 +173,38 @@ class Source(CleanedFeed):
     """All settings that decide which rows and cells the ingested table has."""
 
     grid: Period | None = None
-    """Make one row for each step of this length, named by the step's start."""
+    """Make one row for each step of this length, named by the step's start.
+
+    Steps count from 1970, in UTC if times have a zone. Rows without a time are left out, and counted.
+    """
     aggregate: Aggregate | None = None
-    """How to combine the readings of a step. Without a grid, it combines those of each `id` into one row."""
+    """How to combine the readings of a step or, without a grid, those of each `id`.
+
+    One of `mean`, `min`, `max`, `sum`, `std`, `count`, `first` and `last`. Gaps are skipped. Text has no mean, sum or
+    extreme, so it takes `last`; so does a wide source's target under `mean` or `std`, unless it has decimals.
+    """
     hold: Period | None = None
     """How long a reading stands for later rows, in every feature that has no hold of its own."""
     join: list[Join] = Field(default=[])
-    """Further sources, whose columns are added to each row."""
+    """Further sources, whose columns are added to each row.
+
+    Each takes the keys under Source, Roles, Reading files and Cleaning. Its `id` or `time`, `group`, `timezone` and
+    `missing` default to the Dataset's, and its `ignore` leaves columns out.
+    """
     labels: Labels | None = None
-    """The source of the target."""
+    """A further source that brings only the target. It takes the keys under Source, Roles and Reading files.
+
+    A result replaces any value that the main source has for that row.
+    """
     window: Period | None = None
-    """How much history to keep, counted back from `until` or the newest row."""
+    """How much history to keep, counted back from `until` or the newest row.
+
+    Rows without a time are left out, and counted. It does not limit scoring.
+    """
     until: datetime | None = None
-    """The time of the last row to keep."""
+    """The time of the last row to keep, to reproduce a past run. A date alone is the midnight that begins it."""
     settle: Duration = timedelta(minutes=1)
-    """How long a file must lie unchanged before the watcher takes it."""
+    """How long a file must lie unchanged before the watcher takes it. Set it above the longest pause of a copy job."""
 
     @property
     def feeds(self) -> list[Feed]:

@@ -24,19 +24,22 @@ class Training(Settings):
     """How models are fitted, judged and promoted."""
 
     task: Literal["classification", "regression"] | None = None
-    """Whether the target holds classes or a quantity. By default its values decide."""
+    """`classification` or `regression`.
+
+    By default, text, booleans, two values, and up to 10 whole numbers that repeat are classes.
+    """
     estimator: str | None = Field(default=None, pattern=r"^([A-Za-z_]\w*\.)*[A-Z]\w*$")
     """A class with the scikit-learn interface, in place of the default learners. A bare name is scikit-learn's."""
     parameters: dict[str, Any] = Field(default={})
     """The estimator's arguments, as plain values."""
     metric: str | None = None
-    """The name of a scikit-learn scorer."""
+    """The name of a scikit-learn scorer. The default is `roc_auc`, `roc_auc_ovr` for more classes, or `r2`."""
     positive: bool | int | float | str | None = None
     """The class that raises an alarm. By default it is the rarer of two."""
     costs: Costs | None = None
     """Sets the threshold at which the expected cost is least."""
     threshold: float | None = Field(default=None, gt=0, lt=1)
-    """The probability of the positive class from which it is predicted."""
+    """The probability from which an alarm is raised. By default it lies between the class's share and 0.5."""
     alarm_share: float | None = Field(default=None, gt=0, lt=1)
     """Sets the threshold so that this share of the validated rows raises an alarm."""
     min_score: float | None = None
@@ -46,7 +49,10 @@ class Training(Settings):
     label_delay: Duration | None = None
     """How long after its row a label is known. With it, known errors may correct a predicted quantity."""
     held_out: float = Field(default=0.3, gt=0, le=0.5)
-    """The share of the labelled rows that prepare keeps from all that reads labels."""
+    """The share of the labelled rows whose labels the search does not see, so that you can test a model on them.
+
+    They are the latest rows, or else whole groups or ids, and at most 100,000.
+    """
     max_rows: int = Field(default=100_000, ge=10)
     """Above this many labelled rows, training takes a sample."""
     approval: bool = False
@@ -54,9 +60,9 @@ class Training(Settings):
     approval_timeout: Duration = timedelta(days=3)
     """How long to wait for that approval."""
     min_interval: Duration | None = None
-    """The least time between two trainings that a published run starts."""
+    """In Airflow, the least time between two trainings that published runs start."""
     min_new_rows: int = Field(default=0, ge=0)
-    """The fewest new labelled rows for which a published run starts training."""
+    """In Airflow, the fewest new labelled rows for which a published run starts training."""
 
     @property
     def threshold_from(self) -> ThresholdSetting | None:
