@@ -75,7 +75,7 @@ class Dataset(Source, SearchSettings):
     training: Training = Training()
     """How models are trained, judged and promoted."""
     imputation: Imputation = Imputation()
-    """How gaps are filled in scoring, by `ImputeOperator`, and for the baselines that train on filled rows."""
+    """How gaps are filled in scoring, by `ImputeOperator`, and for the baseline that trains on filled rows."""
     scoring: Scoring = Scoring()
     """Which rows are scored, and which are flagged for review."""
     export: Export = Export()

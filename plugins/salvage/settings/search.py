@@ -42,7 +42,7 @@ class SearchSettings(Settings):
     require: _Names = Field(default=[])
     """Columns that every sub-set must have."""
     exclude: _Names = Field(default=[])
-    """Columns that no sub-set may have."""
+    """Columns that no sub-set may have, and that no model may read."""
     min_rows: int = Field(default=1, ge=1)
     """The fewest rows that a sub-set may have."""
     min_columns: int = Field(default=1, ge=1)
