@@ -21,7 +21,7 @@ from benchmarks.harness import SCRATCH, print_table, run_process, synthetic
 COLUMNS, FILES, BILLION = 500, 20, 10**9
 MAPPED = ("parse", "scan", "write", "read_back")
 TASKS = (
-    *("plan_files", "parse", "ingest", "plan_shards", "scan", "profile", "guard source", "maximize"),
+    *("ingest", "parse", "assemble", "scan", "profile", "guard source", "maximize"),
     *("write", "materialize", "read_back", "guard sub-sets", "publish"),
 )
 
@@ -58,22 +58,19 @@ def work(folder, cells_per_task, task, item):
     import_module("salvage.airflow.task_group")
     from salvage.core.storage import Connections
     from salvage.dataset import Dataset
-    from salvage.pipeline.run import Run
     from salvage.store.attempt import Attempt
 
     settings = {"source": f"{folder}/source", "time": "time", "target": "defect", "cells_per_task": cells_per_task}
     dataset, connections = Dataset.parse(settings), Connections()
     root = connections.locate(f"{folder}/out")
-    if task == "plan_files":
+    if task == "ingest":
+        Attempt.start(root, "prepare", dataset)
         return import_module("salvage.pipeline.sharing").file_batches(dataset, root, connections, False)
     if task == "parse":
         return import_module("salvage.ingest").parse_files(dataset, root, connections, item)
-    if task == "ingest":
-        attempt = Attempt.start(root, "prepare", dataset)
-        return import_module("salvage.pipeline.prepare").ingest(attempt, connections).table.rows
     (attempt,) = Attempt.newest_first(root)
-    if task == "plan_shards":
-        return list(range(len(Run(attempt).shards)))
+    if task == "assemble":
+        return list(range(len(import_module("salvage.pipeline.prepare").ingest(attempt, connections).shards)))
     if task in MAPPED:
         return import_module("salvage.pipeline.sharing").do_shard(attempt, task, item)
     if task == "publish":
@@ -106,7 +103,7 @@ def prepare(folder, cells_per_task, workers):
 
     with ThreadPoolExecutor(len(workers)) as pool:
         for task in TASKS:
-            items = results["plan_files" if task == "parse" else "plan_shards"] if task in MAPPED else [None]
+            items = results["ingest" if task == "parse" else "assemble"] if task in MAPPED else [None]
             list(pool.map(run, [task] * len(items), items))
     return time.perf_counter() - start, costs, results["publish"]
 

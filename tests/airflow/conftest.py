@@ -51,6 +51,11 @@ class InProcessAirflow:
         }
 
     @staticmethod
+    def started(run):
+        """The ids of the tasks that a worker had to run. A scheduler marks an empty one as done by itself."""
+        return {task.task_id for task in run.get_task_instances() if task.hostname and task.operator != "EmptyOperator"}
+
+    @staticmethod
     def xcom(run, task_id, key="return_value"):
         return run.get_task_instance(task_id).xcom_pull(task_ids=task_id, key=key)
 

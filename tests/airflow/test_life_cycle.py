@@ -75,6 +75,7 @@ def test_a_run_is_trained_on_once_and_its_rows_reach_the_table_once(runs, folder
     steps = ["training.promote", "scoring.ingest", "scoring.publish", "scoring.export"]
     assert [runs[0][step] for step in steps] == ["success"] * 4
     assert [runs[1][step] for step in ["training.plan", *steps[2:]]] == ["skipped", "skipped", "success"]
+    assert [runs[0][step] for step in ("salvage.maximize", "training.fit", "training.approve")] == ["skipped"] * 3
     with closing(sqlite3.connect(folder / "warehouse.db")) as database:
         keys = [key for (key,) in database.execute("SELECT _key FROM mill_scores")]
     assert sorted(keys) == sorted(salvage.load_scores(folder / "out")["_key"])

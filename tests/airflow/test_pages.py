@@ -179,15 +179,15 @@ def test_the_tab_follows_airflows_theme_and_not_the_systems(page, site):
 
 @server
 def test_a_failed_task_links_to_the_page_that_says_why(page, site):
-    page.goto(f"{site.url}/{last_run(site, 'lines')}/tasks/west.guard_source/details")
+    page.goto(f"{site.url}/{last_run(site, 'lines')}/tasks/west.publish/details")
     page.get_by_role("link", name="Salvage report").click()
     report = shown(page)
     expect(report.locator("h1")).to_contain_text("A guard failed")
     expect(report.locator("#alerts")).to_contain_text(re.compile(r"5,000.*900", re.DOTALL))
     report.get_by_role("link", name="east: prepare").click()
     expect(report.locator("h1")).to_contain_text("Salvaged")
-    shown(page).get_by_role("link", name="Log of west.guard_source").click()
-    expect(page).to_have_url(f"{site.url}/{last_run(site, 'lines')}/tasks/west.guard_source")
+    shown(page).get_by_role("link", name="Log of west.publish").click()
+    expect(page).to_have_url(f"{site.url}/{last_run(site, 'lines')}/tasks/west.publish")
     expect(page.locator("iframe[title=Salvage]")).to_have_count(0)
 
 

@@ -10,6 +10,14 @@ import salvage
 from salvage.sample import plant
 
 
+@pytest.fixture
+def drop(tmp_path):
+    (tmp_path / "drop").mkdir()
+    for day in range(2):
+        pq.write_table(plant(576)[day * 288 :][:288], tmp_path / f"drop/{day}.parquet")
+    return tmp_path / "drop"
+
+
 def own_dag(airflow, folder, arguments="fan_out=False"):
     source = f"""
         from airflow.sdk import DAG, task
@@ -44,19 +52,33 @@ def test_a_run_is_published_announced_and_trained_on_exactly_once(airflow, tmp_p
     assert len(salvage.load(figures["output"], run=figures["key"])) == manifest["subsets"][0]["rows"]
 
 
-def test_a_large_input_fans_out_and_a_small_one_does_not(airflow, tmp_path):
-    (tmp_path / "drop").mkdir()
-    for day in range(2):
-        pq.write_table(plant(576)[day * 288 :][:288], tmp_path / f"drop/{day}.parquet")
-    airflow.add_dataset("small", source=tmp_path / "drop", output=tmp_path / "small")
-    airflow.add_dataset("large", source=tmp_path / "drop", output=tmp_path / "large", cells_per_task=9000)
+def test_a_large_input_fans_out_and_a_small_or_published_one_starts_three_tasks(airflow, tmp_path, drop):
+    airflow.add_dataset("small", source=drop, output=tmp_path / "small")
+    airflow.add_dataset("large", source=drop, output=tmp_path / "large", cells_per_task=9000)
     dag = airflow.dag("salvage_prepare")
-    small, large = (airflow.states(dag.test(run_conf={"dataset": name})) for name in ("small", "large"))
+    runs = [dag.test(run_conf={"dataset": name}) for name in ("small", "large", "large")]
+    few = {"salvage.ingest", "salvage.publish", "salvage.trigger_training"}
+    assert [(run.state, airflow.started(run)) for run in runs[::2]] == [("success", few)] * 2
+    large = airflow.states(runs[1])
     mapped = [f"salvage.{job}" for job in ("parse", "scan", "write", "read_back")]
-    assert {task for task, state in small.items() if state != "success"} == set(mapped)
     assert set(large.values()) == {"success"}
     assert {task for task in large if "[" in task} == {f"{task}[{index}]" for task in mapped for index in (0, 1)}
     assert salvage.load(tmp_path / "large").equals(salvage.load(tmp_path / "small"))
+
+
+@pytest.mark.parametrize(("cells_per_task", "failed"), [(10**9, "publish"), (9000, "guard_source")])
+def test_a_failed_guard_fails_the_run_whichever_task_runs_it(airflow, drop, cells_per_task, failed):
+    settings = {"source": str(drop), "cells_per_task": cells_per_task, "guards": {"min_rows": 5000}}
+    source = f"""
+        from airflow.sdk import DAG
+        from salvage import SalvageTaskGroup
+
+        with DAG("guarded") as dag:
+            SalvageTaskGroup(dataset={settings}, fan_out=False)
+    """
+    run = airflow.dag("guarded", source).test()
+    assert (run.state, airflow.states(run)[f"salvage.{failed}"]) == ("failed", "failed")
+    assert not list(airflow.home.rglob("manifest.json"))
 
 
 def test_a_failed_guard_stops_all_at_once_and_reaches_the_notifier(airflow, tmp_path, plant_file):

@@ -29,7 +29,29 @@ def test_scoring_waits_for_a_model_and_then_scores_each_row_once(airflow, folder
     run = dag.test(run_conf={"dataset": "plant"})
     assert (run.state, airflow.xcom(run, "publish")["scored_rows"]) == ("success", 300)
     assert len(load_scores(folder / "out")) == 300
-    assert airflow.states(dag.test(run_conf={"dataset": "plant"}))["publish"] == "skipped"
+    assert airflow.started(run) == {"ingest", "publish"}
+    again = dag.test(run_conf={"dataset": "plant"})
+    assert (set(airflow.states(again).values()), airflow.started(again)) == ({"skipped"}, {"ingest"})
+
+    # A run with no new row still sends what the table lacks.
+    export = {"scores": {"url": f"sqlite:///{folder}/warehouse.db", "table": "scores"}}
+    airflow.add_dataset("plant", **settings, scoring={"source": str(folder / "later.parquet")}, export=export)
+    assert airflow.started(dag.test(run_conf={"dataset": "plant"})) == {"ingest", "export"}
+    assert len(pd.read_sql_table("scores", export["scores"]["url"])) == 300
+
+
+def test_what_follows_the_group_runs_after_a_skip_and_not_after_a_failure(airflow, folder):
+    source = f"""
+        from airflow.sdk import DAG, task
+        from salvage import ScoringTaskGroup
+
+        with DAG("followed") as dag:
+            for group, name in ("idle", {{"name": "plant"}}), ("broken", {{}}):
+                dataset = dict(source="{folder}/later.parquet", **name)
+                ScoringTaskGroup(group, dataset=dataset) >> task(lambda: None, task_id=f"after_{{group}}")()
+    """
+    run = airflow.dag("followed", source).test()
+    assert (run.state, airflow.started(run)) == ("failed", {"idle.ingest", "after_idle", "broken.ingest"})
 
 
 def test_an_imputer_fitted_by_one_task_fills_the_batch_of_another(airflow, folder):

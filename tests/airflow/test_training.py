@@ -31,20 +31,34 @@ def publish(airflow, tmp_path):
 
 
 def test_mapped_tasks_end_in_a_promotion_and_conf_cannot_move_the_output(airflow, publish, tmp_path):
-    root, key = publish(target="off_spec", training=QUICK)
+    root, key = publish(target="off_spec", training=QUICK, cells_per_task=1000)
     run = airflow.dag("salvage_train").test(run_conf={"dataset": "plant", "run": key, "output": str(tmp_path / "else")})
     fits = {f"fit[{at}]": "success" for at in range(6)}
-    others = {"plan": "success", "compare": "success", "approve": "skipped", "promote": "success", "export": "success"}
+    others = {"plan": "success", "compare": "success", "approve": "skipped", "promote": "success", "export": "skipped"}
     assert airflow.states(run) == fits | others
     assert airflow.xcom(run, "promote")["model"] == registry.current(root).id
     assert not (tmp_path / "else").exists()
+
+
+def test_a_small_table_starts_no_task_that_has_nothing_to_do(airflow, publish):
+    root, _ = publish(target="off_spec", training=QUICK)
+    dag = airflow.dag("salvage_train")
+    promoted = dag.test(run_conf={"dataset": "plant"})
+    assert (promoted.state, airflow.started(promoted)) == ("success", {"plan", "compare", "promote"})
+    assert airflow.xcom(promoted, "compare")["outcome"] == "proposed"
+    assert airflow.xcom(promoted, "promote")["model"] == registry.current(root).id
+
+    publish(target="off_spec", training=QUICK | {"min_score": 0.999})
+    refused = dag.test(run_conf={"dataset": "plant"})
+    assert (refused.state, airflow.started(refused)) == ("success", {"plan", "compare"})
+    assert len(registry.history(root)) == 1
 
 
 def test_without_a_target_training_is_skipped(airflow, publish):
     publish()
     run = airflow.dag("salvage_train").test(run_conf={"dataset": "plant"})
     assert run.state == "success"
-    assert {task for task, state in airflow.states(run).items() if state != "skipped"} == {"export"}
+    assert (set(airflow.states(run).values()), airflow.started(run)) == ({"skipped"}, {"plan"})
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What all operators share: finding the Dataset, handing an attempt on, and failing without a useless retry."""
 
+import gc
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,7 +8,13 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from airflow.providers.common.compat.sdk import AirflowFailException, Stats
+from airflow.providers.common.compat.sdk import (
+    AirflowFailException,
+    AirflowSkipException,
+    DownstreamTasksSkipped,
+    Stats,
+)
+from airflow.providers.standard.utils.skipmixin import SkipMixin
 from airflow.sdk import BaseOperator, Context
 
 from salvage.airflow.catalog import complete, dataset_files, listed_dataset
@@ -25,6 +32,8 @@ HANDLE = "salvage_attempt"
 """The XCom key under which a task that starts an attempt leaves its handle, before it can fail."""
 ERROR = "salvage_error"
 """The XCom key under which a task says why it failed before it had an attempt."""
+AFTER_SKIPS: Any = "none_failed_min_one_success"
+"""The trigger rule of a task that also runs when some of those before it were skipped for lack of work."""
 _MAX_ERROR_LENGTH = 2000
 _MAX_NAME_LENGTH = 64
 DatasetLike = Dataset | Mapping[str, Any] | str | os.PathLike[str]
@@ -38,6 +47,17 @@ def no_retry_on_bad_input() -> Iterator[None]:
         raise
     except SalvageError as error:
         raise AirflowFailException(str(error)) from None
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """Each task loads its libraries anew, and Python would spend a fifth of that time searching them for garbage."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def connections() -> "Connections":
@@ -105,22 +125,46 @@ def _backfill_end(context: Context) -> datetime | None:
     return context["data_interval_end"] if context["dag_run"].run_type == "backfill" else None
 
 
-class SalvageOperator(BaseOperator):
+class SalvageOperator(BaseOperator, SkipMixin):
     """Runs `work`. Bad input and failed guards fail the task at once, and other errors are retried."""
 
     operator_extra_links = (ReportLink(),)
     ui_color = "#d9ece7"
+    inherits_from_skipmixin = True
     lineage: str | None = None
     """The step of `salvage.integrations.lineage` whose inputs and outputs are this task's."""
+    settled_only = False
     _attempt: "Attempt | None" = None
     """The one that this task has started or opened."""
+    _idle: tuple[Any, ...] = ()
+    """The later tasks that have nothing to do."""
 
     def __init__(self, *, retries: int = 2, **kwargs: Any) -> None:
         super().__init__(retries=retries, **kwargs)
 
     def execute(self, context: Context) -> Any:
-        with no_retry_on_bad_input(), self._recording_outcome(context):
-            return self.work(context)
+        task = context["ti"]
+        self._idle = ()
+        try:
+            with _fewer_collections(), no_retry_on_bad_input(), self._recording_outcome(context):
+                result = self.work(context)
+        except AirflowSkipException:
+            # `skip` would end this task as a success. The XCom that it leaves skips those that follow directly.
+            with suppress(DownstreamTasksSkipped):
+                self.skip(task, self._idle)
+            raise
+        if self._idle:
+            task.xcom_push("return_value", result)  # `skip` does not return
+            self.skip(task, self._idle)
+        return result
+
+    def leave_out(self, tasks: Iterable[Any]) -> None:
+        """Have these later tasks skipped without starting a process for them, unless this task fails."""
+        self._idle = (*self._idle, *tasks)
+
+    def followers(self, kind: type) -> list[Any]:
+        """Return the tasks of this class that directly follow this one, mapped or not."""
+        return [task for task in self.downstream_list if task.task_type == kind.__name__]
 
     @contextmanager
     def _recording_outcome(self, context: Context) -> Iterator[None]:
@@ -157,6 +201,9 @@ class SalvageOperator(BaseOperator):
         self._attempt = attempt
         context["ti"].xcom_push(HANDLE, handle_of(attempt))
         return attempt
+
+    def wants_settled_only(self, context: Context) -> bool:
+        return self.settled_only or bool(context["params"].get("settled_only"))
 
     def conclude(self, attempt: "Attempt", lines: Iterable[str], **figures: Any) -> dict[str, Any]:
         """Log a summary, send its numbers to Airflow's metrics, and return what goes to the next task."""
@@ -255,9 +302,6 @@ class DatasetOperator(SalvageOperator):
         if "name" not in dataset.model_fields_set:
             settings["name"] = self.default_name()
         return complete(dataset.updated(**settings))
-
-    def wants_settled_only(self, context: Context) -> bool:
-        return self.settled_only or bool(context["params"].get("settled_only"))
 
     def default_name(self) -> str:
         """Return the name for a Dataset that has none."""

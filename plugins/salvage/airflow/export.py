@@ -1,10 +1,15 @@
 """The last task of training and of scoring."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import Context
 
 from salvage.airflow.base import HANDLE, SalvageOperator, connections, open_attempt
+from salvage.dataset import Dataset
+
+if TYPE_CHECKING:
+    from salvage.store.attempt import Attempt
 
 
 class ExportOperator(SalvageOperator):
@@ -23,7 +28,6 @@ class ExportOperator(SalvageOperator):
 
     def work(self, context: Context) -> None:
         from salvage.integrations.export import export
-        from salvage.pipeline.health import last_settings
 
         handle = context["ti"].xcom_pull(task_ids=self.started_by, key=HANDLE)
         if not handle:
@@ -31,6 +35,27 @@ class ExportOperator(SalvageOperator):
             return
         attempt = open_attempt(handle)
         self._attempt = attempt
-        dataset = attempt.dataset if attempt.kind == "score" else last_settings(attempt.root)
-        lines = export(dataset, attempt.root, connections())
+        lines = export(_exporting_dataset(attempt), attempt.root, connections())
         self.log.info("%s", "\n".join(lines) or "The Dataset names nothing to export to")
+
+
+def idle_exports(task: SalvageOperator, attempt: "Attempt | None") -> list[Any]:
+    """Return the export tasks that directly follow this one, if they would have nothing to do.
+
+    Only the last task to run may leave them out. A DAG run whose last task is skipped counts as a success.
+    """
+    settings = attempt and _exporting_dataset(attempt).export
+    return [] if settings and (settings.scores or settings.mlflow) else task.followers(ExportOperator)
+
+
+def end_group(last: SalvageOperator) -> None:
+    """Add a task that succeeds unless one has failed, so that what follows the group runs. It starts no process."""
+    done = EmptyOperator(task_id="done", trigger_rule="none_failed")
+    done.set_upstream([last, *last.followers(ExportOperator)])
+
+
+def _exporting_dataset(attempt: "Attempt") -> Dataset:
+    """A training has the settings of its run, and `export` may have changed since that was published."""
+    from salvage.pipeline.health import last_settings
+
+    return attempt.dataset if attempt.kind == "score" else last_settings(attempt.root)

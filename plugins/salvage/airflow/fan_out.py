@@ -1,27 +1,55 @@
-"""Mapped tasks that share out a large input. Each only does ahead what the stage after it would do itself."""
+"""Sizing up the input, and sharing out a large one. A mapped task only does ahead what the next would do itself."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 from airflow.sdk import Context
 
-from salvage.airflow.base import AttemptOperator, DatasetOperator, connections, output_of
+from salvage.airflow.base import AttemptOperator, connections
+from salvage.airflow.operators import IngestOperator, ingest
 from salvage.errors import SalvageError
 
 
-class PlanFilesOperator(DatasetOperator):
-    """Split the files that are not parsed yet into batches. A small input gives none."""
+class StartPreparingOperator(IngestOperator):
+    """Ingest, and leave a table that fits one task to `publish`. Its `output` has the batches of files to parse.
+
+    There are batches only where the new files are too many for one task. `assemble` then ingests.
+
+    :param search: settings of the search that replace the Dataset's. Templated.
+    :param fan_out: whether mapped tasks follow that can parse files.
+    """
+
+    template_fields: Sequence[str] = (*IngestOperator.template_fields, "search")
+    large_table_ids: Sequence[str] = ()
+    """The tasks that only a large table needs."""
+
+    def __init__(self, *, search: dict[str, Any], fan_out: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.search = search
+        self.fan_out = fan_out
 
     def work(self, context: Context) -> list[list[str]]:
+        from salvage.pipeline.run import Run
         from salvage.pipeline.sharing import file_batches
 
-        try:
-            dataset = self.resolve(context)
-            return file_batches(dataset, output_of(dataset), connections(), self.wants_settled_only(context))
-        except SalvageError:
-            return []  # ingest meets the same fault, and records it for the report
+        attempt = self.start_preparing(context)
+        if self.search:
+            attempt.with_settings(**self.search)
+        settled_only = self.wants_settled_only(context)
+        with suppress(SalvageError, OSError):  # ingest meets the same fault, and records it for the report
+            batches = self.fan_out and file_batches(attempt.dataset, attempt.root, connections(), settled_only)
+            if batches:
+                self.lineage = None
+                return batches
+        ingest(self, attempt, settled_only)
+        run = Run(attempt)
+        if len(run.shards) <= 1 or run.published():
+            self.leave_out(map(self.dag.get_task, self.large_table_ids))
+        return []
 
 
-class ParseFilesOperator(DatasetOperator):
+class ParseFilesOperator(AttemptOperator):
     """Parse one batch of files."""
 
     def __init__(self, *, names: list[str], **kwargs: Any) -> None:
@@ -31,17 +59,25 @@ class ParseFilesOperator(DatasetOperator):
     def work(self, context: Context) -> None:
         from salvage.ingest import parse_files
 
-        dataset = self.resolve(context)
-        parse_files(dataset, output_of(dataset), connections(), self.names)
+        attempt = self.open_attempt()
+        parse_files(attempt.dataset, attempt.root, connections(), self.names)
 
 
-class PlanShardsOperator(AttemptOperator):
-    """Number the shards of the ingested table. A small table gives none."""
+class AssembleOperator(AttemptOperator):
+    """Ingest the files that mapped tasks have parsed, and number the table's shards. A single one needs no mapping."""
+
+    def __init__(self, *, settled_only: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.settled_only = settled_only
 
     def work(self, context: Context) -> list[int]:
         from salvage.pipeline.run import Run
 
-        run = Run(self.open_attempt())
+        attempt = self.open_attempt()
+        if not attempt.is_done("ingest"):
+            self.lineage = "ingest"
+            ingest(self, attempt, self.wants_settled_only(context))
+        run = Run(attempt)
         return list(range(len(run.shards))) if len(run.shards) > 1 and not run.published() else []
 
 

@@ -1,12 +1,15 @@
 """One operator for each stage of preparing a run."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from airflow.sdk import Asset, AssetAlias, Context
 
-from salvage.airflow.base import AttemptOperator, DatasetOperator, connections, handle_of, live_figures
+from salvage.airflow.base import AttemptOperator, DatasetOperator, SalvageOperator, connections, handle_of, live_figures
 from salvage.settings.search import SearchSettings
+
+if TYPE_CHECKING:
+    from salvage.store.attempt import Attempt
 
 PUBLISHED = AssetAlias("salvage")
 
@@ -19,18 +22,37 @@ def subsets_asset(name: str) -> Asset:
 class IngestOperator(DatasetOperator):
     """Read the source into typed Parquet parts. Its `output` is the `run` of the next operator."""
 
-    lineage = "ingest"
+    lineage: str | None = "ingest"
 
-    def work(self, context: Context) -> dict[str, Any]:
-        from salvage.pipeline import describe, prepare
+    def work(self, context: Context) -> Any:
+        return ingest(self, self.start_preparing(context), self.wants_settled_only(context))
 
+    def start_preparing(self, context: Context) -> "Attempt":
         dataset = self.resolve(context)
         whole_source = self.resolve_without_form(context).source
         is_narrowed = str(dataset.source).rstrip("/") != str(whole_source).rstrip("/")
-        attempt = self.start_attempt(context, "prepare", dataset, is_narrowed)
-        run = prepare.ingest(attempt, connections(), self.wants_settled_only(context))
-        figures = {"rows": run.table.rows, "columns": len(run.table.schema), "skipped_files": len(run.ingested.skipped)}
-        return self.conclude(attempt, describe.ingested(run), **figures)
+        return self.start_attempt(context, "prepare", dataset, is_narrowed)
+
+
+def ingest(task: SalvageOperator, attempt: "Attempt", settled_only: bool) -> dict[str, Any]:
+    from salvage.pipeline import describe, prepare
+
+    run = prepare.ingest(attempt, connections(), settled_only)
+    figures = {"rows": run.table.rows, "columns": len(run.table.schema), "skipped_files": len(run.ingested.skipped)}
+    return task.conclude(attempt, describe.ingested(run), **figures)
+
+
+def _run_stage(task: SalvageOperator, attempt: "Attempt", stage: str) -> dict[str, Any]:
+    from salvage.pipeline import describe, prepare
+    from salvage.pipeline.run import Run
+
+    prepare.advance(attempt, stage)
+    run = Run(attempt)
+    manifest = run.published()
+    if manifest:
+        return task.conclude(attempt, [f"Nothing to do: this is published already, as run {manifest.key}"])
+    lines, figures = describe.stage(run, stage)
+    return task.conclude(attempt, lines, **figures)
 
 
 class StageOperator(AttemptOperator):
@@ -39,17 +61,7 @@ class StageOperator(AttemptOperator):
     stage: str
 
     def work(self, context: Context) -> dict[str, Any]:
-        from salvage.pipeline import describe, prepare
-        from salvage.pipeline.run import Run
-
-        attempt = self.open_attempt()
-        prepare.advance(attempt, self.stage)
-        run = Run(attempt)
-        manifest = run.published()
-        if manifest:
-            return self.conclude(attempt, [f"Nothing to do: this is published already, as run {manifest.key}"])
-        lines, figures = describe.stage(run, self.stage)
-        return self.conclude(attempt, lines, **figures)
+        return _run_stage(self, self.open_attempt(), self.stage)
 
 
 class ProfileMissingnessOperator(StageOperator):
@@ -101,7 +113,10 @@ class MaterializeSubsetsOperator(StageOperator):
 
 
 class PublishOperator(AttemptOperator):
-    """Write the manifest once the guards have passed, and update the asset `salvage/<name>` if the run is new."""
+    """Run the stages that no earlier task has run, and write the manifest once the guards have passed.
+
+    It updates the asset `salvage/<name>` if the run is new.
+    """
 
     lineage = "publish"
 
@@ -111,8 +126,12 @@ class PublishOperator(AttemptOperator):
 
     def work(self, context: Context) -> dict[str, Any]:
         from salvage.pipeline import describe, prepare
+        from salvage.pipeline.run import Run
 
         attempt = self.open_attempt()
+        for stage in [] if Run(attempt).published() else prepare.STAGES:
+            if stage != "report" and not attempt.is_done(stage):
+                _run_stage(self, attempt, stage)
         manifest = prepare.publish(attempt)
         figures: dict[str, Any] = {
             "key": manifest.key,

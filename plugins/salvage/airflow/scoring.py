@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowSkipException
-from airflow.sdk import DAG, Asset, Context, TaskGroup
+from airflow.sdk import DAG, Asset, Context, TaskGroup, XComArg
 
 from salvage.airflow.base import (
-    AttemptOperator,
+    AFTER_SKIPS,
+    HANDLE,
     DatasetLike,
     DatasetOperator,
     ModelOperator,
@@ -19,7 +20,7 @@ from salvage.airflow.base import (
     take_arguments,
 )
 from salvage.airflow.catalog import included_dag
-from salvage.airflow.export import ExportOperator
+from salvage.airflow.export import ExportOperator, end_group, idle_exports
 from salvage.airflow.form import settled_param
 from salvage.airflow.operators import PUBLISHED
 from salvage.errors import InputError
@@ -31,9 +32,12 @@ def scores_asset(name: str) -> Asset:
 
 
 class FindNewRowsOperator(DatasetOperator):
-    """Ingest, and find the rows past the watermark. Without a promoted model or a new row it is skipped."""
+    """Ingest, and find the rows past the watermark. Without a promoted model or a new row it is skipped.
 
-    def work(self, context: Context) -> dict[str, Any]:
+    Its `output` numbers the shards that hold new rows. A single one needs no mapped task.
+    """
+
+    def work(self, context: Context) -> list[int]:
         from salvage.pipeline import score
         from salvage.store.attempt import Skipped
 
@@ -41,22 +45,17 @@ class FindNewRowsOperator(DatasetOperator):
         plan = score.plan(attempt, connections(), self.wants_settled_only(context))
         if isinstance(plan, Skipped):
             send_gauges(attempt, live_figures(attempt))  # a label alone changes them, and scores no row
+            self.leave_out(idle_exports(self, attempt))
             raise AirflowSkipException(plan.reason)
-        return self.conclude(attempt, [f"{plan.rows:,} new rows for the model {plan.model}"], new_rows=plan.rows)
+        self.conclude(attempt, [f"{plan.rows:,} new rows for the model {plan.model}"], new_rows=plan.rows)
+        if len(plan.shards) > 1:
+            return list(range(len(plan.shards)))
+        self.leave_out(self.followers(ScoreShardOperator))
+        return []
 
     def default_name(self) -> str:
         # A name from this DAG and group would lead to another output than the model's.
         raise InputError("give the Dataset a name, by which scoring finds the model that was trained for it")
-
-
-class PlanScoringOperator(AttemptOperator):
-    """Number the shards that hold new rows. A single one needs no mapped task."""
-
-    def work(self, context: Context) -> list[int]:
-        from salvage.store.scoring_records import ScoringPlan
-
-        shards = len(self.open_attempt().load(ScoringPlan).shards)
-        return list(range(shards)) if shards > 1 else []
 
 
 class ScoreShardOperator(ModelOperator):
@@ -72,19 +71,11 @@ class ScoreShardOperator(ModelOperator):
         score.score_shard(self.open_attempt(), self.shard)
 
 
-class ScoreOperator(ModelOperator):
-    """Impute and predict, where no reader looks until the scores are published."""
-
-    def work(self, context: Context) -> dict[str, Any]:
-        from salvage.pipeline import score
-
-        attempt = self.open_attempt()
-        score.predict(attempt)
-        return self.conclude(attempt, score.summary(attempt))
-
-
 class PublishScoresOperator(ModelOperator):
-    """Guard the scores, publish them if they pass, and update the asset `salvage/<name>/scores`."""
+    """Score the rows that no mapped task has scored, guard the scores, and publish them if they pass.
+
+    It updates the asset `salvage/<name>/scores`.
+    """
 
     lineage = "score"
 
@@ -97,6 +88,7 @@ class PublishScoresOperator(ModelOperator):
 
         attempt = self.open_attempt()
         batch = score.publish(attempt)
+        self.leave_out(idle_exports(self, attempt))
         if isinstance(batch, Skipped):
             raise AirflowSkipException(batch.reason)
         figures: dict[str, Any] = {
@@ -154,6 +146,7 @@ class ScoringTaskGroup(TaskGroup):
         super().__init__(group_id=group_id, **kwargs)
         with self:
             self.publish = _add_tasks(dataset, reading)
+            end_group(self.publish)
 
 
 def score_dag(**kwargs: Any) -> DAG:
@@ -165,12 +158,9 @@ def score_dag(**kwargs: Any) -> DAG:
 
 def _add_tasks(dataset: DatasetLike | None, reading: dict[str, Any]) -> PublishScoresOperator:
     found = FindNewRowsOperator(task_id="ingest", dataset=dataset, **reading)
-    shards = PlanScoringOperator(task_id="plan_shards", run=found.output)
-    mapped = ScoreShardOperator.partial(task_id="score_shard", run=found.output, dataset=dataset, retries=found.retries)
-    scored = ScoreOperator(
-        task_id="score", run=found.output, dataset=dataset, trigger_rule="none_failed_min_one_success"
-    )
-    scored.set_upstream(mapped.expand(shard=shards.output))
-    publish = PublishScoresOperator(task_id="publish", run=scored.output, dataset=dataset)
-    ExportOperator(task_id="export", started_by=found.task_id).set_upstream(publish)
+    run = XComArg(found, HANDLE)
+    mapped = ScoreShardOperator.partial(task_id="score_shard", run=run, dataset=dataset, retries=found.retries)
+    publish = PublishScoresOperator(task_id="publish", run=run, dataset=dataset, trigger_rule=AFTER_SKIPS)
+    publish.set_upstream(mapped.expand(shard=found.output))
+    ExportOperator(task_id="export", started_by=found.task_id).set_upstream([found, publish])
     return publish

@@ -8,6 +8,7 @@ from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import DAG, Context, Param, TaskGroup, XComArg
 
 from salvage.airflow.base import (
+    AFTER_SKIPS,
     HANDLE,
     DatasetLike,
     ModelOperator,
@@ -19,7 +20,7 @@ from salvage.airflow.base import (
     open_attempt,
 )
 from salvage.airflow.catalog import included_dag
-from salvage.airflow.export import ExportOperator
+from salvage.airflow.export import ExportOperator, end_group, idle_exports
 from salvage.airflow.links import ReportLink, tab_address
 from salvage.airflow.task_group import SalvageTaskGroup
 from salvage.airflow.trigger import triggering_output
@@ -34,7 +35,7 @@ _REJECT = "Reject"
 class PlanTrainingOperator(SalvageOperator):
     """Check the run's files, choose the rows and fit the imputer. Without a target it is skipped.
 
-    Its `output` has one item for each candidate, as the arguments of a FitCandidateOperator.
+    Its `output` has the arguments of a FitCandidateOperator for each candidate, or none where the table is small.
 
     :param run: the `output` of a PublishOperator. With None, the DAG run's `conf` names the run.
     :param dataset: the Dataset whose estimator class may be imported. With None, those of the listed Datasets may.
@@ -48,7 +49,18 @@ class PlanTrainingOperator(SalvageOperator):
         self.dataset = dataset
 
     def work(self, context: Context) -> list[dict[str, Any]]:
+        try:
+            fits = self._plan(context)
+        except AirflowSkipException:
+            self.leave_out(idle_exports(self, self._attempt))
+            raise
+        if not fits:
+            self.leave_out(self.followers(FitCandidateOperator))
+        return fits
+
+    def _plan(self, context: Context) -> list[dict[str, Any]]:
         from salvage.pipeline import describe_training, train
+        from salvage.pipeline.sharing import candidates_to_share
         from salvage.store.attempt import Skipped
 
         allow_estimator_of(self, self.dataset, context)
@@ -71,7 +83,7 @@ class PlanTrainingOperator(SalvageOperator):
         if isinstance(plan, Skipped):
             raise AirflowSkipException(plan.reason)
         self.conclude(attempt, describe_training.planned(plan), training_rows=plan.training_rows)
-        return [{"run": handle, "candidate": candidate.name} for candidate in plan.candidates]
+        return [{"run": handle, "candidate": name} for name in candidates_to_share(plan, attempt.dataset)]
 
     def _skip_unless_due(self) -> None:
         """A scheduled DAG gets here on every run, also when its publish task found nothing new."""
@@ -114,13 +126,17 @@ class FitCandidateOperator(ModelOperator):
 
 
 class CompareModelsOperator(ModelOperator):
-    """Validate the imputer, rank the candidates, and judge the best against the model in service."""
+    """Fit the candidates that no mapped task has fitted, rank them, and judge the model against that in service."""
 
     def work(self, context: Context) -> dict[str, Any]:
         from salvage.pipeline import train
 
         attempt = self.open_attempt()
         decision = train.compare(attempt)
+        if not train.awaits_approval(attempt):
+            self.leave_out(self.followers(ApproveModelOperator))
+        if decision.outcome == "kept":
+            self.leave_out([*self.followers(PromoteModelOperator), *idle_exports(self, attempt)])
         return self.conclude(attempt, train.summary(attempt), outcome=decision.outcome) | self.run
 
 
@@ -175,6 +191,7 @@ class PromoteModelOperator(ModelOperator):
         attempt = self.open_attempt()
         decision = train.promote(attempt)
         lines = describe_training.decided(decision, attempt.id)
+        self.leave_out(idle_exports(self, attempt))
         if decision.outcome == "kept":
             raise AirflowSkipException(lines[0])
         return self.conclude(attempt, lines, model=attempt.id) | self.run
@@ -199,6 +216,7 @@ class TrainingTaskGroup(TaskGroup):
                 self.promote = _add_tasks(after.publish.output, after.dataset, approval or {})
             else:
                 self.promote = _add_tasks(after, None, approval or {})
+            end_group(self.promote)
 
 
 def train_dag(approval: dict[str, Any] | None = None, **kwargs: Any) -> DAG:
@@ -217,11 +235,11 @@ def _add_tasks(published: Any, dataset: DatasetLike | None, approval: dict[str, 
     fit = FitCandidateOperator.partial(
         task_id="fit", dataset=dataset, retries=plan.retries, map_index_template="{{ task.candidate }}"
     )
-    compare = CompareModelsOperator(task_id="compare", run=XComArg(plan, HANDLE), dataset=dataset)
-    compare.set_upstream(fit.expand_kwargs(plan.output))
-    promote = PromoteModelOperator(
-        task_id="promote", run=compare.output, dataset=dataset, trigger_rule="none_failed_min_one_success"
+    compare = CompareModelsOperator(
+        task_id="compare", run=XComArg(plan, HANDLE), dataset=dataset, trigger_rule=AFTER_SKIPS
     )
+    compare.set_upstream(fit.expand_kwargs(plan.output))
+    promote = PromoteModelOperator(task_id="promote", run=compare.output, dataset=dataset, trigger_rule=AFTER_SKIPS)
     promote.set_upstream(ApproveModelOperator(task_id="approve", run=compare.output, **approval))
-    ExportOperator(task_id="export", started_by=plan.task_id).set_upstream(promote)
+    ExportOperator(task_id="export", started_by=plan.task_id).set_upstream([plan, compare, promote])
     return promote

@@ -9,8 +9,11 @@ from salvage.pipeline.materializing import write_shard
 from salvage.pipeline.profiling import scan_shard
 from salvage.pipeline.run import Run
 from salvage.store.attempt import Attempt
+from salvage.store.training_records import TrainingPlan
 
 _JOBS = {"scan": scan_shard, "write": write_shard, "read_back": read_back_shard}
+_CELLS_TO_FIT_IN_ONE_TASK = 1_000_000
+"""Up to here, a baseline is fitted in less time than a task needs to start and load its libraries."""
 
 
 def file_batches(dataset: Dataset, root: Location, connections: Connections, settled_only: bool) -> list[list[str]]:
@@ -27,6 +30,13 @@ def file_batches(dataset: Dataset, root: Location, connections: Connections, set
         batches.setdefault(offset // batch_bytes, []).append(name)
         offset += size
     return list(batches.values()) if len(batches) > 1 else []
+
+
+def candidates_to_share(plan: TrainingPlan, dataset: Dataset) -> list[str]:
+    """Return the names of the candidates that each deserve a task, or none if one task should fit them all."""
+    cells = plan.training_rows * max(len(candidate.columns) for candidate in plan.candidates)
+    is_large = cells > min(_CELLS_TO_FIT_IN_ONE_TASK, dataset.cells_per_task)
+    return [candidate.name for candidate in plan.candidates] if is_large else []
 
 
 def do_shard(attempt: Attempt, job: str, shard: int) -> None:
