@@ -47,7 +47,7 @@ def kernel(function: Function, work: Callable[..., float] = lambda *_: np.inf) -
     @wraps(function)
     def run(*arguments: Any) -> Any:
         with _loading:
-            chosen = function if _may_interpret(work(*arguments)) else _compiled(function)
+            chosen = function if may_interpret(work(*arguments)) else _compiled(function)
         return chosen(*arguments)
 
     # numba watches only a kernel's own file, so its cached name must change with the helpers in the files beside it.
@@ -71,7 +71,8 @@ def _checksum(folder: Path) -> int:
     return crc32(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py"))))
 
 
-def _may_interpret(work: float) -> bool:
+def may_interpret(work: float) -> bool:
+    """Return whether this much work is done sooner without numba, and count it against the allowance."""
     global _work_left_to_interpret
     _work_left_to_interpret -= int(min(work, LITTLE_WORK))
     return work <= LITTLE_WORK and _work_left_to_interpret > 0 and "numba" not in sys.modules

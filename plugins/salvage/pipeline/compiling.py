@@ -7,6 +7,7 @@ from salvage.core.jit import always_compile
 from salvage.impute import Imputer
 from salvage.maximizer import maximize
 from salvage.maximizer.greedy import greedy
+from salvage.store.parquet.dictionary import compile_encoder
 from salvage.training.trees import Trees
 
 # Scattered gaps in this many columns cannot be proved, so the search goes through all its stages.
@@ -38,6 +39,7 @@ def compile_kernels() -> None:
             values.flags.writeable = is_writeable
             greedy(values)
 
+    compile_encoder()
     timed = np.column_stack([np.arange(len(table)), table[:, :3]])
     Imputer(time=0, causal=True).fit_transform(timed)
     _predict_with_trees(timed)

@@ -6,9 +6,9 @@ from salvage.core.records import Record, StoredFile
 from salvage.core.storage import Location, token
 from salvage.pipeline.progress import report_progress
 from salvage.pipeline.run import Run
+from salvage.store.cuts import Cut, write_cuts
 from salvage.store.manifest import PlannedSubset, Subset
 from salvage.store.plan import Written
-from salvage.store.subsets import Cut, write_cuts
 
 
 class ShardFiles(Record):

@@ -1,18 +1,12 @@
-"""Writing sub-sets as Parquet, and reading them back."""
+"""Published sub-sets, and other tables in Parquet files."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from salvage.core.parts import IngestedTable, Span
 from salvage.core.records import StoredFile
 from salvage.core.storage import Connections, Location, Place
 from salvage.core.tables import Flags
@@ -26,84 +20,6 @@ if TYPE_CHECKING:
 ROW = "_row"
 CONFIDENCE = "_confidence"
 HELD_OUT = "_held_out"
-_LONG_RUN = 1000
-"""Between outages, rows are kept in long runs, which all cuts can share as slices of one batch."""
-_HELD_BYTES = 340_000_000
-"""Each row group repeats its columns' dictionaries, so short ones make files larger and slower to write."""
-
-
-@dataclass(frozen=True)
-class Cut:
-    """Some rows and columns of the ingested table, and the file they go to."""
-
-    file: Location
-    columns: list[str]
-    keep: NDArray[np.bool_]
-
-
-def write_cuts(
-    table: IngestedTable,
-    spans: Sequence[Span],
-    cuts: Sequence[Cut],
-    confidence: NDArray[np.float64],
-    reached: Callable[[int], None],
-) -> list[StoredFile]:
-    """Write all the cuts in one pass over the spans."""
-    wanted = {name for cut in cuts for name in cut.columns}
-    held = 0
-    with ExitStack() as stack:
-        writers = [_Writer(cut, stack.enter_context(_open(cut, table.schema))) for cut in cuts]
-        pool = stack.enter_context(ThreadPoolExecutor(8))
-        for offset, batch in table.batches([name for name in table.schema.names if name in wanted], spans):
-            rows = slice(offset, offset + len(batch))
-            batch = batch.append_column(ROW, [np.arange(rows.start, rows.stop)])
-            batch = batch.append_column(CONFIDENCE, [confidence[rows]])
-            copied = pool.map(partial(_Writer.hold, batch=batch, rows=rows), writers)
-            held += batch.get_total_buffer_size() + sum(copied)
-            if held > _HELD_BYTES:
-                list(pool.map(_Writer.flush, writers))
-                held = 0
-            reached(rows.stop)
-        return list(pool.map(lambda writer: writer.finish(table.root), writers))
-
-
-def _open(cut: Cut, source: pa.Schema) -> pq.ParquetWriter:
-    fields = [*map(source.field, cut.columns), (ROW, pa.int64()), (CONFIDENCE, pa.float64())]
-    schema = pa.schema(fields)
-    # Readers skip row groups by time, id or row. Statistics of readings would only slow the writing.
-    keys = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    cut.file.make_parents()
-    return pq.ParquetWriter(cut.file.path, schema, filesystem=cut.file.fs, write_statistics=keys)
-
-
-class _Writer:
-    def __init__(self, cut: Cut, parquet: pq.ParquetWriter) -> None:
-        self.cut = cut
-        self.parquet = parquet
-        self.rows = 0
-        self.held: list[pa.Table] = []
-
-    def hold(self, batch: pa.Table, rows: slice) -> int:
-        """Keep this cut's share of a batch for the next row group, and say how many bytes that has copied."""
-        keep = self.cut.keep[rows]
-        table = batch.select(self.parquet.schema.names)
-        self.rows += int(np.count_nonzero(keep))
-        edges = np.flatnonzero(np.diff(keep, prepend=False, append=False)).tolist()
-        if len(edges) * _LONG_RUN <= len(keep):
-            self.held += [table[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True)]
-            return 0
-        self.held.append(table.filter(keep))
-        return self.held[-1].get_total_buffer_size()
-
-    def flush(self) -> None:
-        if self.held:
-            self.parquet.write_table(pa.concat_tables(self.held))
-            self.held = []
-
-    def finish(self, root: Location) -> StoredFile:
-        self.flush()
-        self.parquet.close()
-        return stored(root, self.cut.file, self.rows)
 
 
 def stored(root: Location, file: Location, rows: int) -> StoredFile:
