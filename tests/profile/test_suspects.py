@@ -1,6 +1,5 @@
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import yaml
@@ -8,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from salvage.core.storage import Connections
-from salvage.core.tables import is_number, observed
 from salvage.ingest.read import clean, parse
-from salvage.profile.scan import ColumnValues, Values
+from salvage.profile.ranges import Ranges
 from salvage.profile.suspects import find_suspects
 from salvage.settings.reading import Reading
 
@@ -20,11 +18,7 @@ ROWS = 2000
 
 def suspects_of(columns, sampled=slice(None)):
     table = pa.table(columns)
-    values = Values(columns={name: ColumnValues() for name in table.column_names})
-    for name in filter(lambda name: is_number(table[name].type), table.column_names):
-        low, high = pc.min_max(table[name].filter(observed(table[name]))).as_py().values()
-        values.columns[name] = ColumnValues(low=low, high=high)
-    return find_suspects(table[sampled], table.column_names, values)
+    return find_suspects(table[sampled], table.column_names, Ranges.of(table.column_names, table.columns))
 
 
 def sensor(seed=0, mean=50.0, kind=np.float64):

@@ -8,6 +8,7 @@ import typer
 from salvage.cli import options
 from salvage.cli.console import on_terminal, output, progress_bar, show
 from salvage.errors import InputError
+from salvage.guard.runner import second_process
 
 app = typer.Typer()
 
@@ -50,11 +51,11 @@ def run(
     settings: options.Settings = None,
 ) -> None:
     """Find, guard and publish the largest complete sub-sets, as salvage_prepare does."""
-    from salvage.api import jobs
-
     roles = {"target": target, "time": time, "id": id_column}
     changes = options.changes_from(source, settings, output=out, missing=missing, top_k=top_k, method=method, **roles)
-    with on_terminal():
+    with second_process(), on_terminal():
+        from salvage.api import jobs
+
         jobs.prepare(source, **changes)
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from salvage.core.tables import Column, Flags, observed, row_count
+from salvage.core.tables import Column, Flags, observed_bytes, row_count
 
 Bits = NDArray[np.uint64]
 """A set of rows: row r is bit r % 64 of word r // 64. Bits past the last row are 0."""
@@ -59,7 +59,7 @@ class Mask:
         bits = np.zeros((len(columns), word_count(rows)), np.uint64)
         if rows:
             values = list(columns.values())
-            for positions in _batches(values, rows):
+            for positions in short_number_groups(values, rows):
                 bits[positions] = _observed_bits([values[position] for position in positions], rows)
         return cls(list(columns), rows, bits)
 
@@ -69,11 +69,13 @@ class Mask:
         whole = cls(list(names), rows, np.zeros((len(names), word_count(rows)), np.uint64))
         start = 0
         for piece in pieces:
-            columns = whole.positions(piece.names)
+            columns = slice(None) if piece.names == whole.names else whole.positions(piece.names)
             first_word, shift = divmod(start, 64)
             end_word = first_word + piece.bits.shape[1]
-            whole.bits[columns, first_word:end_word] |= piece.bits << np.uint64(shift)
-            if shift:
+            if not shift:
+                whole.bits[columns, first_word:end_word] = piece.bits
+            else:
+                whole.bits[columns, first_word:end_word] |= piece.bits << np.uint64(shift)
                 # The bits that were shifted out of each word belong in the next one.
                 overflow = piece.bits[:, : whole.bits.shape[1] - first_word - 1] >> np.uint64(64 - shift)
                 whole.bits[columns, first_word + 1 : end_word + 1] |= overflow
@@ -97,6 +99,19 @@ class Mask:
         """Return the first columns, without copying them."""
         return Mask(self.names[:columns], self.rows, self.bits[:columns])
 
+    def pieces(self, start: int, rows: int) -> Iterator["Mask"]:
+        """Yield the masks of consecutive rows that make up these, each small enough to copy."""
+        step = 64 * max(1, _COUNTED_WORDS // len(self.names))
+        for first in range(start, start + rows, step):
+            length = min(step, start + rows - first)
+            word, shift = divmod(first, 64)
+            bits = self.bits[:, word : word + word_count(length)] >> np.uint64(shift)
+            if shift:
+                following = self.bits[:, word + 1 : word + 1 + word_count(length)]
+                bits[:, : following.shape[1]] |= following << np.uint64(64 - shift)
+            _clear_padding(bits, length)
+            yield Mask(self.names, length, bits)
+
     def complete(self, names: Iterable[Any]) -> Bits:
         """Return the rows where all these columns are observed."""
         rows = pack(np.ones(self.rows, bool))
@@ -117,7 +132,7 @@ class Mask:
         return totals
 
 
-def _batches(columns: list[Column], rows: int) -> Iterator[list[int]]:
+def short_number_groups(columns: list[Column], rows: int) -> Iterator[list[int]]:
     """Group short columns of one number type, since one Arrow call for each would take longer than its work."""
     by_type: dict[int, list[int]] = defaultdict(list)
     for position, column in enumerate(columns):
@@ -133,20 +148,22 @@ def _batches(columns: list[Column], rows: int) -> Iterator[list[int]]:
 
 
 def _observed_bits(columns: list[Column], rows: int) -> Bits:
-    flags = observed(columns[0] if len(columns) == 1 else _concatenate(columns))
-    # Arrow keeps booleans in this same bit order. Concatenating also drops any slice offset.
     cells = rows * len(columns)
-    packed = np.frombuffer(_concatenate([flags]).buffers()[1], np.uint8, (cells + 7) // 8)
+    joined = columns[0] if len(columns) == 1 else concatenate(columns)
     if len(columns) > 1:
-        return pack(np.unpackbits(packed, count=cells, bitorder="little").view(bool).reshape(-1, rows))
+        return pack(np.unpackbits(observed_bytes(joined), count=cells, bitorder="little").view(bool).reshape(-1, rows))
     bits = np.zeros((1, word_count(rows)), np.uint64)
-    bits.view(np.uint8)[0, : len(packed)] = packed
-    padding = -rows % 64
-    bits[0, -1] &= ~np.uint64(0) >> np.uint64(padding)
+    bits.view(np.uint8)[0, : (cells + 7) // 8] = observed_bytes(joined)
+    _clear_padding(bits, rows)
     return bits
 
 
-def _concatenate(columns: list[Column]) -> pa.Array:
+def _clear_padding(bits: Bits, rows: int) -> None:
+    bits[:, -1] &= np.uint64((1 << (rows % 64 or 64)) - 1)
+
+
+def concatenate(columns: list[Column]) -> pa.Array:
+    """Return the columns' cells as one new array."""
     chunks: list[pa.Array] = []
     for column in columns:
         chunks += column.chunks if isinstance(column, pa.ChunkedArray) else [column]

@@ -63,9 +63,11 @@ class IngestedTable:
     @cached_property
     def schema(self) -> pa.Schema:
         stored = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(self.stored.arrow_schema)))
+        if all(kind == without_views(kind) for kind in set(stored.types)):
+            return stored
         return pa.schema(field.with_type(without_views(field.type)) for field in stored)
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return sum(part.rows for part in self.stored.parts)
 
@@ -114,16 +116,19 @@ class IngestedTable:
         waiting = []
         rows = 0
         for span in spans:
+            unread = span.rows
             for batch in self._read(span, schema, size):
                 waiting.append(batch)
                 rows += len(batch)
-                if rows >= size // 2:
-                    yield offset, pa.concat_tables(waiting).combine_chunks()
+                unread -= len(batch)
+                # The rest of a large span goes alone, so that the next one's batches need no copying.
+                if rows >= size // 2 or (not unread and span.rows >= size // 2):
+                    yield offset, _combined(waiting)
                     offset += rows
                     waiting = []
                     rows = 0
         if rows:
-            yield offset, pa.concat_tables(waiting).combine_chunks()
+            yield offset, _combined(waiting)
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Return whole columns in memory."""
@@ -140,8 +145,12 @@ class IngestedTable:
             present = set(stored)
             # A part without any wanted column still has rows, so some column must be read.
             names = [name for name in schema.names if name in present] or stored[:1]
-            for batch in file.iter_batches(size, span.row_groups, names):
+            for batch in file.iter_batches(size, span.row_groups, None if names == stored else names):
                 yield conform(pa.Table.from_batches([batch]), schema)
+
+
+def _combined(tables: list[pa.Table]) -> pa.Table:
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:

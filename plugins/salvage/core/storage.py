@@ -119,10 +119,10 @@ class Location:
             finally:
                 os.close(descriptor)
 
-    def replace(self, content: bytes) -> None:
+    def replace(self, content: bytes | memoryview) -> None:
         """Write the file so that a reader sees the old content or the new, never a part."""
         if not self.is_local:
-            self.fs.pipe_file(self.path, content)
+            self.fs.pipe_file(self.path, bytes(content))
             return
         with self._draft(content) as draft:
             os.replace(draft, self.path)
@@ -176,7 +176,7 @@ class Location:
         self.sync()
 
     @contextmanager
-    def _draft(self, content: bytes) -> Iterator[str]:
+    def _draft(self, content: bytes | memoryview) -> Iterator[str]:
         self.make_parents()
         draft = self.parent / f".{token()}.draft"
         try:

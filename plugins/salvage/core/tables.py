@@ -44,26 +44,41 @@ def value_type(kind: pa.DataType) -> pa.DataType:
 
 def observed(column: Column) -> Column:
     """Return True where a cell holds a value: it is not null, NaN, infinite or blank text."""
+    if _only_nulls_are_missing(column):
+        return pc.is_valid(column)
     if pa.types.is_dictionary(column.type):
         return observed(column.cast(column.type.value_type))
-    if pa.types.is_floating(column.type) and not _all_finite(column):
+    if pa.types.is_floating(column.type):
         return pc.and_kleene(pc.is_valid(column), pc.is_finite(column))
-    if is_text(column.type):
-        text = column.cast(pa.large_string())
-        has_characters = pc.cast(pc.binary_length(text), pa.bool_())
-        return pc.and_kleene(pc.is_valid(text), pc.and_not(has_characters, pc.utf8_is_space(text)))
-    return pc.is_valid(column)
+    text = column.cast(pa.large_string())
+    has_characters = pc.cast(pc.binary_length(text), pa.bool_())
+    return pc.and_kleene(pc.is_valid(text), pc.and_not(has_characters, pc.utf8_is_space(text)))
+
+
+def observed_bytes(column: Column) -> NDArray[np.uint8]:
+    """Return `observed` at eight cells a byte, the first in the lowest bit. Bits past the last cell may be anything."""
+    size = (len(column) + 7) // 8
+    chunks = _nonempty_chunks(column)
+    is_one_buffer = len(chunks) == 1 and not chunks[0].offset
+    if is_one_buffer and _has_validity_bits(column.type) and _only_nulls_are_missing(chunks[0]):
+        # Arrow has these very bits already, unless it needs none.
+        if column.null_count in (0, len(column)):
+            return np.full(size, 0 if column.null_count else 0xFF, np.uint8)
+        return np.frombuffer(chunks[0].buffers()[0], np.uint8, size)
+    if not chunks:
+        return np.zeros(0, np.uint8)
+    return np.frombuffer(pa.concat_arrays(list(map(observed, chunks))).buffers()[1], np.uint8, size)
 
 
 def observed_flags(column: Column) -> Flags:
     """Return `observed` as a numpy array."""
-    return np.asarray(observed(column))
+    return np.unpackbits(observed_bytes(column), count=len(column), bitorder="little").view(bool)
 
 
-def numbers(column: Column) -> Floats:
-    """Return a column of numbers or booleans as a new float64 array, with NaN for null. Infinities stay."""
-    floats = column.cast(pa.float64(), safe=False)
-    values = np.empty(len(floats))
+def numbers(column: Column, dtype: type[np.floating[Any]] = np.float64) -> Floats:
+    """Return a column of numbers or booleans as a new array of floats, with NaN for null. Infinities stay."""
+    floats = column if pa.types.is_floating(column.type) else column.cast(pa.float64(), safe=False)
+    values: Array = np.empty(len(floats), dtype)
     start = 0
     # Arrow's own `to_numpy` imports pandas, which takes longer than reading a small file.
     for chunk in _nonempty_chunks(floats):
@@ -76,9 +91,34 @@ def numbers(column: Column) -> Floats:
     return values
 
 
-def _all_finite(column: Column) -> bool:
-    """Check the float buffers for NaN and infinity, null slots included. numpy is several times faster than Arrow."""
-    return all(np.isfinite(_float_buffer(chunk)).all() for chunk in _nonempty_chunks(column))
+def _only_nulls_are_missing(column: Column) -> bool:
+    """Look through the buffers, null slots included. numpy is several times faster than Arrow's own tests."""
+    kind = column.type
+    if pa.types.is_floating(kind):
+        return all(np.isfinite(_float_buffer(chunk)).all() for chunk in _nonempty_chunks(column))
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return all(map(_all_start_visibly, _nonempty_chunks(column)))
+    return not (pa.types.is_dictionary(kind) or is_text(kind))
+
+
+def _has_validity_bits(kind: pa.DataType) -> bool:
+    return is_number(kind) or is_text(kind) or pa.types.is_temporal(kind)
+
+
+def _all_start_visibly(text: pa.Array) -> bool:
+    """Return whether each cell but the nulls starts with an ASCII character that is no space, and so is not blank."""
+    validity, offsets, characters = text.buffers()
+    size = 8 if pa.types.is_large_string(text.type) else 4
+    starts = np.frombuffer(offsets, f"i{size}", len(text) + 1, text.offset * size)
+    is_filled = starts[1:] != starts[:-1]
+    if text.null_count:
+        is_valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=text.offset + len(text), bitorder="little")
+        if (is_valid[text.offset :] > is_filled).any():
+            return False
+    elif not is_filled.all():
+        return False
+    first = np.frombuffer(characters or b"", np.int8).take(starts[:-1][is_filled])
+    return bool((first > ord(" ")).all())  # bytes beyond ASCII are negative here
 
 
 def _nonempty_chunks(column: Column) -> list[pa.Array]:

@@ -1,10 +1,10 @@
 """Running a suite with Great Expectations."""
 
-import logging
 from typing import Any
 
-# Importing it logs some 200 lines about its own docstrings.
-logging.getLogger("great_expectations").setLevel(logging.WARNING)
+from salvage.guard.importing import import_great_expectations
+
+import_great_expectations()
 
 import great_expectations as gx  # noqa: E402
 import numpy as np  # noqa: E402
@@ -40,7 +40,7 @@ _SHAPE_ONLY = ("expect_table_column", "expect_table_row_count", "expect_column_t
 def validate(
     suite: Suite, parameters: dict[str, Any], evidence: Evidence, subject: str, attempt: Attempt | None = None
 ) -> list[Check]:
-    """Run each rule whose parameters are set. The result also goes to the project that the attempt's Dataset names."""
+    """Do the work of `runner.validate` in this process."""
     candidates = [(rule, rule.bind(parameters)) for rule in suite.rules]
     bound = [(rule, kwargs) for rule, kwargs in candidates if kwargs is not None]
     expectations = [_build(rule, kwargs, place) for place, (rule, kwargs) in enumerate(bound)]

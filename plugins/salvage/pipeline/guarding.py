@@ -8,6 +8,7 @@ from salvage.core.storage import Location, digest
 from salvage.guard import changes
 from salvage.guard.evidence import Evidence, read_back
 from salvage.guard.results import Check, GuardResult
+from salvage.guard.runner import validate
 from salvage.guard.suite import Scope, Suite
 from salvage.pipeline.materializing import file_columns
 from salvage.pipeline.progress import report_progress
@@ -119,8 +120,6 @@ def _saved(run: Run, file: StoredFile, suffix: str) -> Location:
 
 
 def _validate(run: Run, scope: Scope, parameters: dict[str, Any], evidence: Evidence, subject: str) -> list[Check]:
-    from salvage.guard.validation import validate  # Great Expectations takes seconds to import
-
     settings = run.dataset.model_dump(mode="json", include={"guards", "time", "id", "group", "target"})
     parameters = settings.pop("guards") | settings | parameters
     return validate(run.attempt.load(Suite, scope), parameters, evidence, subject, run.attempt)

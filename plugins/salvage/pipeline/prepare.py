@@ -59,26 +59,27 @@ STAGES: dict[str, Callable[[Run], None]] = {
 }
 
 
-def advance(attempt: Attempt, stage: str) -> None:
+def advance(attempt: Attempt, stage: str, run: Run | None = None) -> None:
     """Run a stage, and first any before it that is not done, so that no DAG can skip a guard.
 
-    Nothing runs once the run is published.
+    Nothing runs once the run is published. A caller that runs each stage once may pass one `run` to all of them,
+    which then loads each result once.
     """
-    if Run(attempt).published():
+    if (run or Run(attempt)).published():
         return
     for name, work in STAGES.items():
         if name == stage or not attempt.is_done(name):
             with attempt.stage(name):
-                work(Run(attempt))
+                work(run or Run(attempt))
         if name == stage:
             return
 
 
-def publish(attempt: Attempt) -> Manifest:
+def publish(attempt: Attempt, run: Run | None = None) -> Manifest:
     """Write the manifest, and return the one that stands for this data and these settings."""
     if not attempt.is_done("report"):
-        advance(attempt, "report")
-    run = Run(attempt)
+        advance(attempt, "report", run)
+    run = run or Run(attempt)
     with attempt.stage("publish"):
         manifest = publish_manifest(attempt, run.published() or _manifest(run))
     prune(run.root, run.dataset.retention)

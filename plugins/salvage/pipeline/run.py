@@ -14,15 +14,15 @@ from salvage.core.parts import IngestedTable, Span
 from salvage.core.records import Record
 from salvage.core.storage import Location, digest
 from salvage.core.tables import Column, with_nulls
-from salvage.core.target import Task
 from salvage.core.time import timeline
 from salvage.dataset import Dataset
 from salvage.guard.suite import Suite
 from salvage.ingest import Ingested
-from salvage.profile.bias import Bias, compare_rows
-from salvage.profile.mechanism import Mechanism, explain_gaps
+from salvage.profile.association import Panel
+from salvage.profile.bias import Bias, bias_of
+from salvage.profile.mechanism import Mechanism, mechanism_of
 from salvage.profile.outages import TimeAxis
-from salvage.profile.scan import sample_rows
+from salvage.profile.saved_scans import MASK, load_sample
 from salvage.profile.summary import Profile
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import Manifest
@@ -93,9 +93,13 @@ class Run:
         return Manifest.find(Manifest.location(self.root, outcome.key if outcome else self.key))
 
     @cached_property
-    def previous(self) -> tuple[Manifest, Profile] | None:
+    def previous_manifest(self) -> Manifest | None:
         key = self.attempt.load(Previous).key
-        manifest = Manifest.find(Manifest.location(self.root, key)) if key else None
+        return Manifest.find(Manifest.location(self.root, key)) if key else None
+
+    @cached_property
+    def previous(self) -> tuple[Manifest, Profile] | None:
+        manifest = self.previous_manifest
         profile = manifest and Attempt(self.root, manifest.attempt).find(Profile)
         return (manifest, profile) if manifest and profile else None
 
@@ -138,7 +142,7 @@ class Run:
         return self.attempt.load(Profile)
 
     def mask(self, names: list[str] | None = None) -> Mask:
-        return load_mask(self.file("mask.arrow"), names)
+        return load_mask(self.file(MASK), names)
 
     @cached_property
     def confidence(self) -> NDArray[np.float64]:
@@ -148,8 +152,7 @@ class Run:
 
     @cached_property
     def sample(self) -> Sample:
-        rows = sample_rows(self.table)
-        table = load_table(self.file("sample.arrow"))
+        rows, table = load_sample(self.attempt.folder, self.table.rows)
         if self.axis.order is not None:
             in_order = self.axis.order[np.isin(self.axis.order, rows, kind="table")]
             in_order = np.append(in_order, np.setdiff1d(rows, in_order))  # rows without a time
@@ -175,14 +178,15 @@ class Run:
 
     def bias(self, rank: int) -> Bias:
         """How the rows that a sub-set keeps differ from those it drops."""
-        kept = self.kept(rank)[self.sample.rows]
-        return compare_rows(self.sample.table, self.features, kept, self.sample.time, *self._sample_target())
+        return bias_of(self._panel, self.kept(rank)[self.sample.rows])
 
     def mechanism(self) -> Mechanism:
         """Why data is missing."""
-        return explain_gaps(self.sample.table, self.features, self.sample.time, *self._sample_target())
+        return mechanism_of(self._panel)
 
-    def _sample_target(self) -> tuple[Column | None, Task | None]:
+    @cached_property
+    def _panel(self) -> Panel:
+        sample = self.sample
         if not self.attempt.find(Plan) or self.training_target is None:
-            return None, None
-        return self.training_target.take(self.sample.rows), self.plan.task
+            return Panel(sample.table, self.features, sample.time)
+        return Panel(sample.table, self.features, sample.time, self.training_target.take(sample.rows), self.plan.task)

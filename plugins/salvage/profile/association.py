@@ -7,15 +7,18 @@ against each other in time.
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from salvage.core.tables import Array, Flags
+from salvage.core.tables import Array, Column, Flags
+from salvage.core.target import Task
 from salvage.profile.outages import true_runs
-from salvage.profile.variables import MIN_ROWS, Role, Variable
+from salvage.profile.variables import MIN_ROWS, Role, Variable, make_variables, spread_evenly
 
 ALPHA = 0.05
 """The chance of any false alarm in one result, over all of its tests."""
@@ -34,6 +37,42 @@ _MAX_R_SQUARED = 0.99  # keeps a logarithm finite
 _FFT_CELLS = 250_000  # bounds the memory of one transform
 _OCTAVES_PER_BAND = 0.5  # with single frequencies, nightly gaps could never be tied to a daily cycle
 _TINY = 1e-30  # avoids 0 / 0 for a constant series
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The rows that tests look at, in time order. Whatever all tests need of them is worked out once."""
+
+    sample: pa.Table
+    features: Sequence[str]
+    time: Column | None = None
+    target: Column | None = None
+    task: Task | None = None
+
+    @cached_property
+    def examined(self) -> list[str]:
+        return spread_evenly(self.features)
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        return make_variables(self.sample, self.examined, self.time, self.target, self.task)
+
+    @cached_property
+    def scores(self) -> Array:
+        return np.stack([variable.scores for variable in self.variables])
+
+    @cached_property
+    def observed(self) -> Array:
+        return np.stack([variable.observed for variable in self.variables], dtype=np.float32)
+
+    @cached_property
+    def cubed_scores(self) -> Array:
+        """The sum for each variable."""
+        return np.einsum("ij,ij,ij->i", self.scores, self.scores, self.scores)
+
+    @cached_property
+    def spectra(self) -> "_Spectra":
+        return _Spectra.of(self.scores)
 
 
 @dataclass(frozen=True)
@@ -88,7 +127,8 @@ class Screen:
         if variable.is_trend:
             inflation = max(_run_inflation(flags[order]) for order in orders)
         else:
-            inflation = max(_shift_inflation(centred[None, order], scores[None, order]).item() for order in orders)
+            pairs = ((_Spectra.of(centred[None, order]), _Spectra.of(scores[None, order])) for order in orders)
+            inflation = max(first.shift_inflation(second).item() for first, second in pairs)
 
         # Where machines take turns, each one's outages are cut into single rows. They still show as gaps that cluster
         # far more than neighbouring rows explain.
@@ -103,10 +143,11 @@ class Screen:
         return min(1.0, math.erfc(z / math.sqrt(2)) * self.bonferroni[variable.role])
 
 
-def screen(row_sets: Flags, variables: list[Variable]) -> Screen:
+def screen(row_sets: Flags, panel: Panel) -> Screen:
     """`row_sets` flags the gaps or dropped rows, in the shape (sets, rows). There must be at least one variable."""
-    scores = np.stack([variable.scores for variable in variables])
-    observed = np.stack([variable.observed for variable in variables], dtype=np.float32)
+    variables = panel.variables
+    scores = panel.scores
+    observed = panel.observed
     flags = row_sets.astype(np.float32)
     rows = observed.sum(axis=1)
     rows_in_set = flags @ observed.T
@@ -114,7 +155,7 @@ def screen(row_sets: Flags, variables: list[Variable]) -> Screen:
     testable = np.minimum(rows_in_set, rows - rows_in_set) >= MIN_ROWS
 
     flags -= flags.mean(axis=1, keepdims=True)
-    inflation = _shift_inflation(flags, scores)
+    inflation = _Spectra.of(flags).shift_inflation(panel.spectra)
     test_counts: Counter[Role] = Counter()
     for position, variable in enumerate(variables):
         test_counts[variable.role] += int(testable[:, position].sum())
@@ -123,7 +164,7 @@ def screen(row_sets: Flags, variables: list[Variable]) -> Screen:
     tested_roles = sum(count > 0 for count in test_counts.values())
     bonferroni = {role: count * tested_roles for role, count in test_counts.items()}
 
-    skew = np.einsum("ij,ij,ij->i", scores, scores, scores) / rows
+    skew = panel.cubed_scores / rows
     z = _z_score(score_sums, np.where(testable, rows_in_set / rows, 0.5), rows, skew, inflation)
     return Screen(row_sets, variables, testable, z * testable, inflation, bonferroni)
 
@@ -141,24 +182,33 @@ def _z_score(score_sum: Any, share: Any, rows: Any, skew: Any, inflation: Any) -
     return np.sqrt(np.maximum(squared, (1 - independent_rows) * np.log1p(-r_squared)))
 
 
-def _shift_inflation(first: Array, second: Array) -> Array:
-    """Return the variance of the product of two centred series over all circular shifts, over that when shuffled.
+@dataclass(frozen=True)
+class _Spectra:
+    """The power spectra of several centred series."""
 
-    It is the overlap of their power spectra. Each argument holds several series, and all pairs are compared.
-    """
-    # Keeping only the top four binary digits of the length leaves it small factors, so it transforms quickly.
-    unit = 1 << max(0, first.shape[1].bit_length() - 4)
-    length = math.ceil(first.shape[1] / unit) * unit
-    band_starts = np.unique((2 ** np.arange(0, math.log2(length // 2), _OCTAVES_PER_BAND)).astype(int))
-    band_widths = np.diff(band_starts, append=length // 2 + 1).astype(np.float32)
+    shares: Array
+    """Of each series' power, in each band of frequencies."""
+    weights: Array
+    """For each band, the number of all frequencies over that of its own."""
 
-    def power_shares(series: Array) -> Array:
+    @classmethod
+    def of(cls, series: Array) -> "_Spectra":
+        # Keeping only the top four binary digits of the length leaves it small factors, so it transforms quickly.
+        unit = 1 << max(0, series.shape[1].bit_length() - 4)
+        length = math.ceil(series.shape[1] / unit) * unit
+        band_starts = np.unique((2 ** np.arange(0, math.log2(length // 2), _OCTAVES_PER_BAND)).astype(int))
+        band_widths = np.diff(band_starts, append=length // 2 + 1).astype(np.float32)
         blocks = np.array_split(series, math.ceil(series.size / _FFT_CELLS))
         spectra = (np.abs(np.fft.rfft(block, length)) ** 2 for block in blocks)
         power = np.vstack([np.add.reduceat(spectrum, band_starts, axis=1) for spectrum in spectra])
-        return power / np.maximum(power.sum(axis=1, keepdims=True), _TINY)
+        return cls(power / np.maximum(power.sum(axis=1, keepdims=True), _TINY), length // 2 / band_widths)
 
-    return np.maximum(power_shares(first) * (length // 2 / band_widths) @ power_shares(second).T, 1)
+    def shift_inflation(self, other: "_Spectra") -> Array:
+        """Return the variance of the product of two series over all circular shifts, over that when shuffled.
+
+        It is the overlap of their spectra. Each of these series is compared with each of the other's.
+        """
+        return np.maximum(self.shares * self.weights @ other.shares.T, 1)
 
 
 def _run_inflation(gaps: Flags) -> float:

@@ -9,8 +9,8 @@ from pydantic import Field
 from salvage.core.records import Record
 from salvage.core.tables import Column, Flags
 from salvage.core.target import Task
-from salvage.profile.association import ALPHA, Screen, screen
-from salvage.profile.variables import Role, Variable, make_variables, spread_evenly
+from salvage.profile.association import ALPHA, Panel, Screen, screen
+from salvage.profile.variables import Role, Variable
 from salvage.wording import percent
 
 # The usual thresholds for a standardized difference.
@@ -71,13 +71,17 @@ def compare_rows(
         >>> compare_rows(pa.table({"flow": [1.0, 2.0]}), ["flow"], np.array([True, True])).summary
         'It keeps all 2 rows examined, so it is as typical as the source.'
     """
-    rows = len(sample)
+    return bias_of(Panel(sample, features, time, target, task), kept)
+
+
+def bias_of(panel: Panel, kept: Flags) -> Bias:
+    rows = len(panel.sample)
     kept_rows = int(kept.sum())
     if kept_rows == rows:
         summary = f"It keeps all {rows:,} rows examined, so it is as typical as the source."
         return Bias(summary=summary, rows=rows, kept_rows=kept_rows)
-    variables = make_variables(sample, spread_evenly(features), time, target, task) if kept_rows else []
-    tests = screen(~kept[None], variables) if variables else None
+    variables = panel.variables if kept_rows else []
+    tests = screen(~kept[None], panel) if variables else None
     if tests is None or not tests.testable.any():
         summary = f"It keeps {kept_rows:,} of the {rows:,} rows examined, which leaves too little to compare."
         return Bias(summary=summary, rows=rows, kept_rows=kept_rows)
@@ -88,7 +92,7 @@ def compare_rows(
     compared = {variables[position].column for position in np.flatnonzero(tests.testable[0])} - {None}
     return Bias(
         effect=max((abs(difference.effect) for difference in in_target + in_features if difference.matters), default=0),
-        summary=_summarize(in_target[:1] + in_features[:1] + in_time[:1], len(compared), len(features)),
+        summary=_summarize(in_target[:1] + in_features[:1] + in_time[:1], len(compared), len(panel.features)),
         rows=rows,
         kept_rows=kept_rows,
         features_compared=len(compared),

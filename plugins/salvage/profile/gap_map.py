@@ -4,6 +4,7 @@ import base64
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from salvage.profile.outages import Rows, as_numbers
 
 MAX_BINS = 1_000
 MAX_CELLS = 1_500_000
+_BLOCK_CELLS = 1_000_000  # of the mask, drawn at a time
 FULL = 15
 """The level of a bin in which every row counts. 0 is for none, so that a single row still shows."""
 
@@ -59,13 +61,15 @@ class Bins:
         return places if self.order is None else self.order[places]
 
     def levels(self, bits: Bits) -> NDArray[np.uint8]:
-        """Return how much of each bin these rows fill. Only a full bin is FULL, and only an empty one is 0."""
+        """Return how much of each bin each set of rows fills. Only a full bin is FULL, and only an empty one is 0."""
         if self.order is not None:
-            bits = pack(unpack(bits, len(self.order)).take(self.order))
+            bits = pack(unpack(bits, len(self.order)).take(self.order, axis=1))
         words, offsets = np.divmod(self.edges, 64)
-        before = np.append(0, np.cumsum(np.bitwise_count(bits), dtype=np.int64))[words]
+        totals = np.zeros((len(bits), bits.shape[1] + 1), np.int64)
+        np.cumsum(np.bitwise_count(bits), axis=1, out=totals[:, 1:])
+        before = totals[:, words]
         bits_before_edge = ~(~np.uint64(0) << offsets.astype(np.uint64))
-        within = np.bitwise_count(bits.take(words, mode="clip") & bits_before_edge)
+        within = np.bitwise_count(bits.take(words, axis=1, mode="clip") & bits_before_edge)
         counts = np.diff(before + within)
         sizes = np.diff(self.edges)
         partial_levels = np.ceil(counts * (FULL - 1) / sizes)
@@ -80,9 +84,11 @@ def draw_map(rows: int, strips: int, time: Column | None, observed: Iterable[Bit
     def grids(sets: Iterable[Bits]) -> tuple[str, str]:
         levels = bytearray()
         flags = bytearray()
-        for bits in sets:
+        remaining = iter(sets)
+        while block := list(islice(remaining, max(1, _BLOCK_CELLS // rows))):
+            bits = np.stack(block)
             levels += bins.levels(bits).tobytes()
-            flags += (bits.view(np.uint8)[drawn // 8] >> drawn % 8 & 1).astype(np.uint8).tobytes()
+            flags += (bits.view(np.uint8)[:, drawn // 8] >> (drawn % 8).astype(np.uint8) & 1).tobytes()
         return compress(levels), compress(flags)
 
     gaps, drawn_gaps = grids(~bits for bits in observed)

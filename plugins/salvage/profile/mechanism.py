@@ -11,9 +11,9 @@ from pydantic import Field
 from salvage.core.records import Record
 from salvage.core.tables import Column, Flags, observed_flags
 from salvage.core.target import Task
-from salvage.profile.association import ALPHA, Screen, screen
+from salvage.profile.association import ALPHA, Panel, Screen, screen
 from salvage.profile.little import LittleTest, little_test
-from salvage.profile.variables import MIN_ROWS, Role, Variable, make_variables, spread_evenly
+from salvage.profile.variables import MIN_ROWS, Role, Variable
 from salvage.wording import percent
 
 _LISTED = 10
@@ -84,10 +84,16 @@ def explain_gaps(
         >>> explain_gaps(pa.table({"flow": [1.0, 2.0, 3.0]}), ["flow"]).verdict
         'no_gaps'
     """
-    examined = spread_evenly(features)
+    return mechanism_of(Panel(sample, features, time, target, task))
+
+
+def mechanism_of(panel: Panel) -> Mechanism:
+    sample = panel.sample
+    features = panel.features
+    examined = panel.examined
     patterns = _gap_patterns(sample, examined)
-    variables = make_variables(sample, examined, time, target, task) if patterns.columns else []
-    tests = screen(patterns.gaps, variables) if variables else None
+    variables = panel.variables if patterns.columns else []
+    tests = screen(patterns.gaps, panel) if variables else None
     if tests is None or not tests.testable.any():
         return _untested(len(sample), patterns.has_any_gap)
 

@@ -15,7 +15,7 @@ from salvage.profile.alignment import Advice, GapKind, JoinRows
 from salvage.profile.column_gaps import ColumnGaps, longest_outages, outages_by_column
 from salvage.profile.outages import Outage, TimeAxis
 from salvage.profile.patterns import Group, Pattern, commonest_patterns, groups
-from salvage.profile.scan import Values
+from salvage.profile.ranges import Ranges
 from salvage.wording import percent, some
 
 if TYPE_CHECKING:
@@ -153,31 +153,37 @@ def summarize(
     identical: list[list[int]],
     observed_by_row: NDArray[np.int32],
     column_gaps: list[ColumnGaps],
-    values: Values,
+    ranges: Ranges,
     axis: TimeAxis,
     held: Mapping[str, int],
 ) -> Profile:
-    """Profile a table. `mask` and `values` cover all its columns, and the next four arguments its features."""
+    """Profile a table. `mask` and `ranges` cover all its columns, and the next four arguments its features.
+
+    The features come first in `mask`.
+    """
     missing = dict(zip(mask.names, (mask.rows - mask.observed_by_column()).tolist(), strict=True))
     gaps_of = {name: gaps for gaps in column_gaps for name in gaps.columns}
     outages_of = outages_by_column(column_gaps, axis)
     by_time = axis if axis.machine is None else TimeAxis.of(mask.rows, axis.time)
     feature_names = set(features.names)
+    alike = identical + [[position] for position in range(len(features.names), len(mask.names))]
+    silent = {mask.names[each] for group in alike if by_time.is_silent(mask.bits[group[0]]) for each in group}
 
     def column_profile(field: pa.Field) -> ColumnProfile:
         name = field.name
         gaps = gaps_of.get(name)
         outages = outages_of.get(name, [])
+        low, high = ranges.numbers.get(name, (None, None))
         return ColumnProfile(
             name=name,
             type=str(field.type),
             is_feature=name in feature_names,
             missing=missing[name],
             held=min(held.get(name, 0), mask.rows - missing[name]),
-            is_constant=len(values.columns[name].examples) == 1,
-            is_silent=by_time.is_silent(mask.column(name)),
-            low=values.columns[name].low,
-            high=values.columns[name].high,
+            is_constant=name in ranges.constant,
+            is_silent=name in silent,
+            low=low,
+            high=high,
             gap_kind=gaps.kind if gaps else None,
             outage_count=gaps.outage_count if gaps else 0,
             longest_outage=outages[0] if outages else None,

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from salvage.core.records import Record
-from salvage.core.tables import is_number
 from salvage.profile.flatlines import Resting, find_resting, resting_together
-from salvage.profile.scan import Values
+from salvage.profile.ranges import Ranges
 from salvage.profile.sentinels import HUGE, find_sentinels
 from salvage.profile.variables import readings
 from salvage.profile.yaml_lines import column_rules
@@ -45,16 +44,15 @@ class Suspects(Record):
     flatlines: list[Flatline]
 
 
-def find_suspects(sample: pa.Table, features: Sequence[str], values: Values) -> Suspects:
+def find_suspects(sample: pa.Table, features: Sequence[str], ranges: Ranges) -> Suspects:
     """Look at a sample of rows in time order, and at the ends of each column's range in the whole table."""
     columns_with: dict[float, list[str]] = defaultdict(list)
     all_resting = []
     for name in features:
-        known = values.columns[name]
-        if not is_number(sample[name].type) or known.low is None or known.high is None:
+        if name not in ranges.numbers:
             continue
         sampled = readings(sample[name])
-        sentinels = set(find_sentinels(sampled, known.low, known.high))
+        sentinels = set(find_sentinels(sampled, *ranges.numbers[name]))
         for value in sentinels:
             columns_with[value].append(name)
         resting = find_resting(name, sampled)
@@ -63,22 +61,19 @@ def find_suspects(sample: pa.Table, features: Sequence[str], values: Values) -> 
     widespread = sorted(columns_with, key=lambda value: (-len(columns_with[value]), value))[:_LISTED]
     flatlines = [_flatline(group, share) for group, share in resting_together(all_resting)]
     return Suspects(
-        sentinels=[_sentinel(value, columns_with[value], values) for value in widespread],
+        sentinels=[_sentinel(value, columns_with[value], ranges) for value in widespread],
         flatlines=sorted(flatlines, key=lambda flatline: -flatline.share * len(flatline.columns))[:_LISTED],
     )
 
 
-def _sentinel(value: float, columns: list[str], values: Values) -> Sentinel:
+def _sentinel(value: float, columns: list[str], ranges: Ranges) -> Sentinel:
     if value == math.inf:
         line = column_rules(dict.fromkeys(columns, f"range: [-{HUGE:.1e}, {HUGE:.1e}]"))
         finding = f"Values beyond {HUGE:g} among the ordinary readings of {_named(columns)} look like failed readings"
         return Sentinel(columns=columns, value=None, line=line, message=_message(finding, line))
     suspected = set(columns)
-    is_valid_elsewhere = any(
-        known.low is not None and known.high is not None and known.low <= value <= known.high
-        for name, known in values.columns.items()
-        if name not in suspected
-    )
+    others = (ends for name, ends in ranges.numbers.items() if name not in suspected)
+    is_valid_elsewhere = any(low <= value <= high for low, high in others)
     rule = f"missing: [{_plain(value)}]"
     line = column_rules(dict.fromkeys(columns, rule)) if is_valid_elsewhere else rule
     finding = f"{_plain(value)} lies far from the other readings of {_named(columns)}, like a code for no reading"

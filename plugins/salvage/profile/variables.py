@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from salvage.core.tables import Array, Column, Flags, is_number, is_text, numbers, observed, value_type
+from salvage.core.arrays import to_numpy, whole
+from salvage.core.tables import Array, Column, Flags, is_number, is_text, numbers, observed_flags, value_type
 from salvage.core.target import Task, task_of
 
 MIN_ROWS = 5
@@ -50,7 +51,7 @@ class Variable:
 
 def readings(column: Column) -> Array:
     """Return a column's numbers. float32 stays float32, which sorts faster and shows how a value was written."""
-    return column.to_numpy(zero_copy_only=False) if pa.types.is_float32(column.type) else numbers(column)
+    return numbers(column, np.float32 if pa.types.is_float32(column.type) else np.float64)
 
 
 def spread_evenly(names: Sequence[str], limit: int = MAX_FEATURES) -> list[str]:
@@ -99,14 +100,17 @@ def _series_of(column: Column, levels: int) -> Iterator[_Series]:
 
 
 def _indicators(column: Column, levels: int) -> Iterator[_Series]:
-    text = column.cast(pa.large_string())
-    labels, counts = pc.value_counts(text.filter(observed(column))).flatten()
-    codes = numbers(pc.index_in(text, labels))
-    commonest = np.argsort(-counts.to_numpy(), kind="stable")
+    encoded = whole(column.cast(pa.large_string())).dictionary_encode()
+    labels = encoded.dictionary
+    is_observed = observed_flags(column)
+    codes = to_numpy(encoded.indices, np.int32)
+    counts = np.bincount(codes[is_observed], minlength=len(labels))
+    commonest = np.argsort(-counts, kind="stable")
+    nan_in_gaps = np.where(is_observed, np.float32(0), np.float32("nan"))
     # Of two labels, the rarer one says it all.
-    for code in commonest[1:] if len(labels) == 2 else commonest[:levels]:
-        if counts[code].as_py() >= MIN_ROWS:
-            yield labels[code].as_py(), np.where(np.isnan(codes), np.float32("nan"), codes == code)
+    for code in commonest[1:2] if np.count_nonzero(counts) == 2 else commonest[:levels]:
+        if counts[code] >= MIN_ROWS:
+            yield labels[code].as_py(), nan_in_gaps + (codes == code)
 
 
 def _clock_series(time: Column) -> Iterator[_Series]:

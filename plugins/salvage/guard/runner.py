@@ -1,0 +1,108 @@
+"""Where suites run: in this process, or in a second one that imports Great Expectations while this one reads data.
+
+A thread would not do, since importing holds the interpreter's lock.
+"""
+
+import gc
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import IO, TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from salvage.guard.evidence import Evidence
+    from salvage.guard.results import Check
+    from salvage.guard.suite import Suite
+    from salvage.store.attempt import Attempt
+
+_MAX_SENT_BYTES = 1 << 27
+"""A larger mask is not worth a second copy: its run takes far longer than the import."""
+_STORE_CLIENTS = ("azure", "boto3", "botocore", "google", "psycopg2", "pyathena", "pyspark", "snowflake", "trino")
+"""Great Expectations imports each that is installed. The second process opens no store, so it hides them."""
+
+_process: ContextVar["subprocess.Popen[bytes] | None"] = ContextVar("guard_process", default=None)
+
+
+@contextmanager
+def second_process() -> Iterator[None]:
+    """Run the enclosed code's suites in a second process. Start it early, before the data libraries are loaded."""
+    if "great_expectations" in sys.modules:
+        yield
+        return
+    # -P keeps the user's working folder from hiding a library. Any fault there recurs here, where it is shown.
+    command = [sys.executable, "-P", "-m", __name__]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    token = _process.set(process)
+    try:
+        yield
+    finally:
+        _process.reset(token)
+        _stop(process)
+
+
+def validate(
+    suite: "Suite", parameters: dict[str, Any], evidence: "Evidence", subject: str, attempt: "Attempt | None" = None
+) -> list["Check"]:
+    """Run each rule whose parameters are set. The result also goes to the project that the attempt's Dataset names."""
+    process = _process.get()
+    if process and process.returncode is None:
+        has_project = attempt and attempt.dataset.export.great_expectations
+        if not has_project and evidence.mask.bits.nbytes <= _MAX_SENT_BYTES:
+            # However that fails, the suite is run here, where a fault of its own is raised in the usual way.
+            with suppress(Exception):
+                return _ask(process, suite, parameters, evidence, subject)
+        _stop(process)
+    from salvage.guard import validation
+
+    return validation.validate(suite, parameters, evidence, subject, attempt)
+
+
+def _ask(
+    process: "subprocess.Popen[bytes]", suite: "Suite", parameters: dict[str, Any], evidence: "Evidence", subject: str
+) -> list["Check"]:
+    assert process.stdin
+    assert process.stdout
+    _send(process.stdin, (suite, parameters, replace(evidence, read=_read_from_parent), subject))
+    while True:
+        kind, content = pickle.load(process.stdout)
+        if kind == "checks":
+            return content
+        _send(process.stdin, evidence.read(content))
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+    with suppress(BrokenPipeError), process:  # closes the pipes and waits
+        pass
+
+
+def _send(pipe: IO[bytes], message: Any) -> None:
+    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()
+
+
+def _read_from_parent(names: Sequence[str]) -> Any:
+    _send(sys.__stdout__.buffer, ("read", names))  # type: ignore[union-attr]
+    return pickle.load(sys.stdin.buffer)
+
+
+def _serve() -> None:
+    """Answer the parent until it closes the pipe, as it also does by dying."""
+    sys.stdout = sys.stderr  # nothing that a library prints may mix with the answers
+    sys.modules.update(dict.fromkeys(name for name in _STORE_CLIENTS if name not in sys.modules))  # type: ignore[arg-type]
+    gc.disable()
+    from salvage.guard import validation
+
+    gc.freeze()
+    gc.enable()
+    while True:
+        checks = validation.validate(*pickle.load(sys.stdin.buffer))
+        _send(sys.__stdout__.buffer, ("checks", checks))  # type: ignore[union-attr]
+
+
+if __name__ == "__main__":
+    _serve()
