@@ -7,12 +7,13 @@ from unittest.mock import patch
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 import salvage
 from salvage.core.mask import Mask, pack
 from salvage.maximizer import best_weighted, quotas, search, strategy
+from salvage.maximizer.semidefinite import Semidefinite
 from salvage.settings.search import SearchSettings
 from tests.maximizer import plain
 from tests.maximizer.plain import generators, with_gaps
@@ -108,6 +109,53 @@ def test_a_gap_that_is_only_narrowed_stays_a_bound(rng):
 
     with skipping(["_search_locally"]), patch.object(strategy.Strategy, "_try_claim", never_exact):
         check(search(mask, constraints.updated(effort=0.05), needs), subsets, random_weights(rng, len(mask.names)))
+
+
+@pytest.mark.parametrize("transposed", [False, True], ids=["more rows", "more columns"])
+@settings(max_examples=100)
+@given(generators)
+def test_the_semidefinite_bound_is_valid_however_it_is_fitted(transposed, rng):
+    seen = plain.random_table(rng, rng.choice([5, 8] if transposed else [70, 1500]), 11)
+    seen[:, 1:] &= rng.random((len(seen), 10)) > rng.choice([0.02, 0.2])
+    required = [0] if rng.random() < 0.3 else []
+    subsets = plain.feasible_subsets(seen, require=required)
+    frontier = salvage.maximize(with_gaps(seen), require=required, method="greedy")
+    weights = {column: 1e-9 * weight for column, weight in random_weights(rng, 11).items()}
+    solver = (rng.random() < 0.5 and frontier.solve_weighted(frontier.settings, weights)) or frontier.solver
+    items = np.flatnonzero((solver.problem.weight[1:] > 0) & (solver.item_rows[1:] >= rng.random() * len(seen) / 2)) + 1
+    assume(len(items) >= 3)
+
+    relaxation = Semidefinite(solver, items, rng.choice([5, 50, 1e6]), rng)
+    relaxation.fit(rng.choice(solver.goal_weight), rng.choice([1, 10, 200]))
+    if rng.random() < 0.3:
+        relaxation.mixing.penalty[:] *= rng.random(len(items))
+    bound = relaxation.bound(solver.goal_weight)
+
+    by_column = np.ones(11) if solver.weights is None else solver.weights
+    weight = np.array([by_column[list(columns)].sum() for columns in subsets])
+    rows = np.array(list(subsets.values()))
+    assert all(
+        rows[weight >= goal].max(initial=0) <= most for goal, most in zip(solver.goal_weight, bound, strict=True)
+    )
+
+
+def test_penalties_that_are_too_small_give_no_bound():
+    seen = np.random.default_rng(0).random((300, 30)) > 0.05
+    solver = salvage.maximize(with_gaps(seen), method="greedy").solver
+    relaxation = Semidefinite(solver, np.arange(1, 31), 1e6, np.random.default_rng(0))
+    relaxation.fit(15, 100)
+    assert solver.goal_rows[14] <= relaxation.bound(solver.goal_weight)[14] < 1.1 * solver.goal_rows[14]
+    with patch("salvage.maximizer.semidefinite._MARGINS", [0.9]):
+        assert (relaxation.bound(solver.goal_weight) == 300).all()
+
+
+def test_a_plant_too_wide_for_branching_has_its_gap_narrowed():
+    table = with_gaps(plain.simulated_plant(np.random.default_rng(0), 200, 1500))
+    with skipping(["_narrow_wide_gaps"]):
+        branched = salvage.maximize(table, effort=0.2)
+    narrowed = salvage.maximize(table, effort=0.2)
+    assert all(np.greater_equal(narrowed.bound, branched.rows))
+    assert max(subset.gap for subset in narrowed.top()) < max(subset.gap for subset in branched.top()) / 4
 
 
 def solve_as_integer_program(seen, k):

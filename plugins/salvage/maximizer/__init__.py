@@ -5,7 +5,8 @@ From the outside in:
 - `frontier` is the public result, and `greedy` is the published algorithm that the search starts from.
 - `frontier_search` runs one `solver` for the frontier, and another for weights.
 - `problem` is what a solver searches: the mask with equal rows (`merged_rows`) and equal columns merged.
-- `strategy` spends a budget of work on `branch_and_bound`, `local_search`, `relaxation`, `transposed` and `bounds`.
+- `strategy` spends a budget of work on `branch_and_bound`, `local_search`, `relaxation`, `transposed` and `bounds`,
+  and where those leave wide gaps, on `semidefinite`, which `mixing` fits.
 """
 
 from salvage.maximizer.frontier import Frontier, best_weighted, maximize, search

@@ -55,7 +55,7 @@ def _find_binding(failed: FrontierSearch, active: list[str]) -> tuple[list[str],
 
 
 def _describe_nearest(relaxed: FrontierSearch, binding: Sequence[str], unmet: Sequence[Quota]) -> str:
-    widths = [position + 1 for position in ranked(relaxed.rows, range(1, len(relaxed.rows) + 1))]
+    widths = (ranked(np.array(relaxed.rows), np.arange(1.0, len(relaxed.rows) + 1)) + 1).tolist()
     shortfall = ""
     if unmet:
         # Narrow sub-sets keep the most rows of every stratum.

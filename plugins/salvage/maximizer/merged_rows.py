@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from salvage.core.arrays import from_numpy, to_numpy
 from salvage.core.mask import Bits, Mask, pack, unpack, word_count
 from salvage.core.tables import Floats, Integers
 from salvage.maximizer.quota import Quota
@@ -142,7 +143,7 @@ def number_patterns(bits: Bits) -> NDArray[np.int32]:
                 mixed ^= mixed >> np.uint64(31)
                 mixed *= np.uint64(multiplier)
         hashes[start : start + _HASHED_WORDS] = mixed.T
-    return np.asarray(pa.array(hashes.ravel()).dictionary_encode().indices)
+    return to_numpy(from_numpy(hashes.ravel(), pa.uint64()).dictionary_encode().indices, np.int32)
 
 
 def _is_mostly_distinct(bits: Bits) -> bool:

@@ -121,8 +121,12 @@ class Solver:
 
     def try_columns(self, order: Integers) -> None:
         """Try each prefix of these columns as a sub-set."""
-        items = [item for item in dict.fromkeys(self.item_of[order].tolist()) if item > 0]
-        try_order(self.problem, self.best, np.array(items, np.int64))
+        items = self.item_of[order]
+        items = items[items > 0]
+        steps = np.arange(len(items))
+        first_step = np.full(len(self.item_columns), len(items))
+        np.minimum.at(first_step, items, steps)
+        try_order(self.problem, self.best, items[first_step[items] == steps])
 
     def tighten(self, bound: Integers) -> None:
         """Lower each goal's bound to this one, where that is lower. A goal's bound holds for all higher goals too."""
@@ -164,7 +168,7 @@ class Solver:
         rows = self.goal_rows * self.is_wanted if self.weights is None else self.best.rows
         weights = self.goal_weight if self.weights is None else self.best.weight
         chosen: dict[int, _Choice] = {}
-        for incumbent in ranked(rows.tolist(), weights.tolist()):
+        for incumbent in ranked(rows, weights).tolist():
             columns = self.columns(incumbent)
             items = self.items(incumbent)
             cells = rows[incumbent] * np.count_nonzero(columns)

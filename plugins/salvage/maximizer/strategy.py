@@ -32,6 +32,8 @@ _FEW_ITEMS_DIVISOR = 3
 _MANY_ITEMS_DIVISOR = 200
 
 _TRANSPOSED_SHARE = 2 / 3  # of the budget; the rest is for what the transposed search leaves open
+_LARGE_TRANSPOSED_SHARE = 0.15  # with many patterns it finds good sub-sets, but proves little
+_MANY_PATTERNS = 400
 _TRANSPOSED_PASS_SHARE = 3 / 4  # of what remains, since better sub-sets call for another pass
 
 _ROOT_ROUND_SHARE = 0.01  # of the budget, in passes over the gaps
@@ -56,8 +58,15 @@ _WINDOW_OVERDRAFT = 1.5  # times its even share: many windows finish early, and 
 _WAITING_DIVISOR = 10  # the other widths get this much less while one of the top k is open
 _HALVINGS = 4
 
+# The semidefinite relaxation is for the top k that the first turns leave wide open.
+_FIRST_TURNS_SHARE = 0.06  # of the budget, as are the next two
+_SETTLING_SHARE = 0.2
+_SEMIDEFINITE_SHARE = 0.4
+_WIDE_GAP = 0.04  # branching seldom closes a wider one
+
 _MAX_PAIR_ITEMS = 3000  # the pair bound holds a square matrix of the items
 _MIN_PAIR_ITEMS = 4
+_WORK_PER_PAIR = 60
 
 _NO_GOALS = np.zeros(0, np.int64)
 
@@ -75,9 +84,10 @@ def improve(solver: Solver) -> None:
 class Strategy:
     """Runs the stages of a search in turn, from the cheapest, until one proves it or the budget is spent."""
 
-    def __init__(self, solver: Solver, budget: float) -> None:
+    def __init__(self, solver: Solver, budget: float, is_transposed: bool = False) -> None:
         self.solver = solver
         self.budget = budget
+        self.is_transposed = is_transposed
         self.problem = solver.problem
         self.best = solver.best
         self.is_weighted = solver.weights is not None
@@ -86,6 +96,8 @@ class Strategy:
         self.relaxation = Relaxation.empty(self.problem)
         self.root_load = np.zeros(self.item_count)
         self.use_relaxation = True
+        self.may_use_pairs = True
+        self.allowances = np.zeros(0)
         self.random = np.random.default_rng(0)
         self.top_goals = _NO_GOALS
 
@@ -94,7 +106,15 @@ class Strategy:
         return int(self.problem.work[0])
 
     def run(self) -> None:
-        stages = (self._branch_briefly, self._search_transposed, self._relax_root, self._take_turns, self._use_pairs)
+        stages = (
+            self._branch_briefly,
+            self._search_transposed,
+            self._relax_root,
+            self._take_first_turns,
+            self._narrow_wide_gaps,
+            self._take_turns,
+            self._use_pairs,
+        )
         for stage in stages:
             if not self._is_finished():
                 stage()
@@ -111,11 +131,12 @@ class Strategy:
         transposed = None if self.is_weighted else Transposed.if_smaller(self.solver)
         if transposed is None:
             return
-        deadline = self.work + self.budget * _TRANSPOSED_SHARE
+        share = _TRANSPOSED_SHARE if len(transposed.pattern_rows) < _MANY_PATTERNS else _LARGE_TRANSPOSED_SHARE
+        deadline = self.work + self.budget * share
         while not self._is_finished() and self.work < deadline:
             rows_before = self.best.rows.sum()
             solver = transposed.make_solver()
-            Strategy(solver, (deadline - self.work) * _TRANSPOSED_PASS_SHARE).run()
+            Strategy(solver, (deadline - self.work) * _TRANSPOSED_PASS_SHARE, is_transposed=True).run()
             transposed.update_original(solver)
             self.problem.work[0] += solver.problem.work[0] + _RANKING_WORK
             if self.best.rows.sum() == rows_before:
@@ -136,27 +157,50 @@ class Strategy:
         solver.tighten(bound_by_loads(solver.item_rows[0], self.root_load, weight, cheapest_first, solver.goal_weight))
         add_greedily(problem, self.best)
         self.use_relaxation = bool(self._highest_possible_score() < _LOOSE_RELAXATION * solver.score)
+        self.allowances = np.array(_TURNS_IF_TIGHT if self.use_relaxation else _TURNS_IF_LOOSE, float)
+        self.allowances *= _TURN_WORK + _TURN_WORK_PER_WORD * problem.observed.size
 
-    def _take_turns(self) -> None:
+    def _take_first_turns(self) -> None:
+        self._update_top_goals()
+        self._take_turns(self.work + self.budget * _FIRST_TURNS_SHARE)
+
+    def _take_turns(self, deadline: float = np.inf) -> None:
         """Alternate between the tactics, and give more work to those that narrow the gap."""
         tactics = (self._search_locally, self._prove_top, self._prove_others, self._prove_without_relaxation)
-        allowances = np.array(_TURNS_IF_TIGHT if self.use_relaxation else _TURNS_IF_LOOSE, float)
-        allowances *= _TURN_WORK + _TURN_WORK_PER_WORD * self.problem.observed.size
-        self._update_top_goals()
-        while self.work < self.budget and not self._is_finished():
+        while self.work < min(deadline, self.budget) and not self._is_finished():
             for turn, tactic in enumerate(tactics):
                 gap_before = self._total_gap()
-                tactic(allowances[turn])
+                tactic(self.allowances[turn])
                 if self._total_gap() < gap_before:
-                    allowances[turn] *= _GROWTH_AFTER_PROGRESS
+                    self.allowances[turn] *= _GROWTH_AFTER_PROGRESS
                 elif tactic != self._search_locally:
-                    allowances[turn] *= _GROWTH_AFTER_FAILED_PROOF
+                    self.allowances[turn] *= _GROWTH_AFTER_FAILED_PROOF
+
+    def _narrow_wide_gaps(self) -> None:
+        """Turn to the semidefinite relaxation for those of the top k that branching has left wide open."""
+        if self.is_transposed or not len(self._wide_top_goals()):
+            return
+        # Its bound is tight only near the widths that it is fitted to, so those should first come to rest.
+        self._search_locally(self.budget * _SETTLING_SHARE)
+        self._update_top_goals()
+        from salvage.maximizer.semidefinite import narrow_gaps  # few searches get here, and SciPy is slow to load
+
+        gap_before = self._total_gap()
+        narrow_gaps(self.solver, self._wide_top_goals(), self.budget * _SEMIDEFINITE_SHARE, self.random)
+        if self._total_gap() < gap_before:
+            self.may_use_pairs = False  # the pair bound is weaker
+            if len(self._wide_top_goals()) == len(self.top_goals):
+                self._search_locally(np.inf)  # branching cannot get near this bound
+
+    def _wide_top_goals(self) -> Integers:
+        goals = np.sort(self.top_goals)
+        return goals[self.solver.bound[goals] > (1 + _WIDE_GAP) * self.solver.goal_rows[goals]]
 
     def _use_pairs(self) -> None:
-        pair_work = self.item_count * self.problem.observed.size / 4
-        if _MIN_PAIR_ITEMS <= self.item_count <= _MAX_PAIR_ITEMS and pair_work < self.budget:
+        pair_work = self.item_count * self.problem.observed.size / 4 + _WORK_PER_PAIR * self.item_count**2
+        if self.may_use_pairs and _MIN_PAIR_ITEMS <= self.item_count <= _MAX_PAIR_ITEMS and pair_work < self.budget:
             self.solver.tighten(bound_by_pairs(self.problem, self.solver.item_rows, self.solver.goal_weight))
-            self.problem.work[0] += 20 * self.item_count**2
+            self.problem.work[0] += _WORK_PER_PAIR * self.item_count**2
 
     def _search_locally(self, allowance: float) -> None:
         """Start local searches from incumbents near an open goal, often one of the top k."""
@@ -177,6 +221,8 @@ class Strategy:
 
     def _prove_top(self, allowance: float) -> None:
         """Prove that no sub-set has a higher score, then the width of each of the top k."""
+        if self.work >= self.budget:
+            return
         if self.solver.score_bound > self.solver.score:
             self._close_or_halve(_NO_GOALS, allowance / 2, with_score=True)
         self._update_top_goals()
@@ -229,10 +275,9 @@ class Strategy:
         return is_proved
 
     def _update_top_goals(self) -> None:
-        if self.work < self.budget:
-            goals = [self.solver.goal_of(incumbent) for incumbent in self.solver.top(self.solver.settings.top_k)]
-            self.top_goals = np.array([goal for goal in goals if goal >= 0], np.int64)
-            self.problem.work[0] += _RANKING_WORK
+        goals = [self.solver.goal_of(incumbent) for incumbent in self.solver.top(self.solver.settings.top_k)]
+        self.top_goals = np.array([goal for goal in goals if goal >= 0], np.int64)
+        self.problem.work[0] += _RANKING_WORK
 
     def _open_goals(self) -> Integers:
         """Return the goals left to prove. A weighted search for one sub-set needs only the best score."""

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from salvage.core.tables import Floats, Integers
+
 _CONTAINED = 0.99  # a sub-set with this share of its cells inside a better one adds nothing to it
 _SHOWN_NAMES = 5
 
@@ -54,12 +58,9 @@ def is_near_copy(cells: int, other_cells: int, shared_cells: int, max_overlap: f
     return overlap > max_overlap or shared_cells / cells >= _CONTAINED
 
 
-def ranked(rows: Sequence[int], weights: Sequence[float]) -> list[int]:
+def ranked(rows: Integers, weights: Floats) -> Integers:
     """Return the positions of the Pareto-optimal points, by the product of rows and weight, then by rows."""
-    optimal = []
-    most_rows = 0
-    for point in sorted(range(len(rows)), key=lambda point: (-weights[point], -rows[point])):
-        if rows[point] > most_rows:
-            optimal.append(point)
-            most_rows = rows[point]
-    return sorted(optimal, key=lambda point: (-rows[point] * weights[point], -rows[point]))
+    heaviest_first = np.lexsort((-rows, -weights))
+    most_rows = np.maximum.accumulate(rows[heaviest_first])
+    optimal = heaviest_first[np.diff(most_rows, prepend=0) > 0]
+    return optimal[np.lexsort((-rows[optimal], -rows[optimal] * weights[optimal]))]
