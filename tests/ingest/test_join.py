@@ -198,10 +198,18 @@ def test_a_wide_hold_ends_at_a_bad_reading_and_keeps_rows_without_a_time(plant):
     assert (table["a"], plant.found.held) == ([1, 1, None, None, 7], {"a": 1})
 
 
-def test_a_grid_averages_no_classes(plant):
-    plant.export("a.csv", time=hours(0, 1), a=[1, 2], state=["on", "off"], failed=[0, 1])
-    table = plant.ingest(time="time", target="failed", grid="1d", aggregate="mean")
-    assert table == {"time": hours(0), "a": [1.5], "state": ["off"], "failed": [1]}
+@pytest.mark.parametrize("settings", [{"grid": "1d"}, {"id": "part"}])
+@pytest.mark.parametrize(("bad", "good", "how"), [(1, 0, "max"), ("scrap", "fine", "first")])
+def test_rows_that_become_one_lose_no_class(plant, settings, bad, good, how):
+    settings = settings | {"time": "time", "target": "y", "aggregate": "mean"}
+    columns = {"time": hours(0, 1, 2), "part": [1] * 3, "a": [1, 2, 6], "state": ["on", "on", "off"]}
+    plant.export("a.csv", **columns, y=[bad, None, bad])
+    table = plant.ingest(**settings)
+    assert (table["a"], table["state"], table["y"]) == ([3], ["off"], [bad])
+    plant.export("a.csv", **columns, y=[bad, None, good])
+    with pytest.raises(InputError, match=r"'y' has different values .*`columns: \{y: \{aggregate: max"):
+        plant.ingest(**settings)
+    assert plant.ingest(**settings, columns={"y": {"aggregate": how}})["y"] == [bad]
 
 
 @pytest.mark.parametrize("how", [{"tolerance": "2h"}, {"aggregate": "mean"}])
@@ -253,6 +261,27 @@ def test_a_batch_that_is_followed_over_time_does_not_see_its_later_readings(plan
     with pytest.raises(InputError, match=r"batch 1 would see later readings .* add `id: batch` and a tolerance"):
         plant.ingest(**settings, join=[join])
     assert plant.ingest(**settings, join=[join | {"id": "batch", "tolerance": "1d"}])["adds.kg.sum"] == [None, 10, 30]
+
+
+def test_a_single_later_row_is_not_joined_to_the_moments_of_a_batch_unless_it_is_known_beforehand(plant):
+    plant.export("rows.csv", batch=[1, 1, 1], time=hours(0, 1, 2), a=[1, 2, 3])
+    plant.export("log.csv", batch=[1], closed=hours(3), kg=[5])
+    settings = {"source": plant.drop / "rows.csv", "id": "batch", "time": "time"}
+    join = {"name": "log", "source": plant.drop / "log.csv"}
+    with pytest.raises(InputError, match=r"batch 1 would see later readings .* 'closed' under the join's `ignore`"):
+        plant.ingest(**settings, join=[join])
+    assert plant.ingest(**settings, join=[join | {"ignore": "closed"}])["log.kg"] == [5, 5, 5]
+
+
+def test_a_part_that_is_measured_twice_takes_a_later_station_but_none_between_its_rows(plant):
+    plant.export("rows.csv", part=[1, 2, 2], time=hours(0, 1, 3), a=[1, 2, 3])
+    join = [{"name": "oven", "source": plant.drop / "oven.csv", "aggregate": "max"}]
+    settings = {"source": plant.drop / "rows.csv", "id": "part", "time": "time", "join": join}
+    plant.export("oven.csv", part=[1, 2], time=hours(4, 5), temp=[180, 190])
+    assert plant.ingest(**settings)["oven.temp.max"] == [180, 190, 190]
+    plant.export("oven.csv", part=[1, 2], time=hours(4, 2), temp=[180, 190])
+    with pytest.raises(InputError, match="part 2 would see later readings"):
+        plant.ingest(**settings)
 
 
 def test_the_watcher_and_the_runs_key_follow_a_joined_source(plant):

@@ -1,5 +1,5 @@
 import tempfile
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -149,7 +149,7 @@ def test_a_repeated_daylight_saving_hour_is_kept_wherever_files_end(plant, end, 
     assert sorted(plant.ingest(time="time", timezone="Europe/Berlin")["a"]) == values
 
 
-@pytest.mark.parametrize("overlap", ["auto", "replace"])
+@pytest.mark.parametrize("overlap", ["auto", "keep"])
 def test_hourly_files_of_the_repeated_hour_each_get_their_own_pass(plant, overlap):
     times = [datetime(2024, 10, 27, 2, minute) for minute in (0, 30)]
     for number, (name, line) in enumerate([("z", "A"), ("y", "B"), ("x", "A"), ("w", "B")]):
@@ -163,6 +163,19 @@ def test_hourly_files_of_the_repeated_hour_each_get_their_own_pass(plant, overla
     assert minutes == {0.1: 0, 0.2: 30, 1.1: 0, 1.2: 30, 2.1: 60, 2.2: 90, 3.1: 60, 3.2: 90}
     with pytest.raises(InputError, match="set `timezone`"):
         plant.ingest(time="time", group="line")
+
+
+def test_a_correction_within_the_repeated_hour_must_say_which_pass_it_means(plant):
+    times = [datetime(2024, 10, 27, 2, minute) for minute in (10, 20)]
+    settings = {"time": "time", "timezone": "Europe/Berlin", "overlap": "replace"}
+    plant.export("a.csv", time=times, a=[0.5, 1.5])
+    plant.export("b.csv", time=times, a=[2.5, 3.5])
+    with pytest.raises(InputError, match=r"b\.csv .* may correct a\.csv .* with their offset"):
+        plant.ingest(**settings)
+    for offset, expected in [(2, [2.5, 3.5]), (1, [0.5, 1.5, 2.5, 3.5])]:
+        zone = timezone(timedelta(hours=offset))
+        plant.export("b.csv", time=[time.replace(tzinfo=zone) for time in times], a=[2.5, 3.5])
+        assert plant.ingest(**settings)["a"] == expected
 
 
 def test_the_day_that_repeats_an_hour_can_be_corrected(plant):

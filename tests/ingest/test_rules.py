@@ -10,6 +10,27 @@ def test_ranges_apply_to_number_features_unless_a_column_has_its_own(plant):
     assert {name: counts["out of range"] for name, counts in plant.found.markers.items()} == {"a": 2, "b": 1, "ph": 1}
 
 
+@pytest.mark.parametrize("way", ["plain", "held", "long"])
+def test_the_sources_range_takes_numbers_that_stand_among_words_but_no_codes(plant, way):
+    columns = {"ph": ["15", "7", "Maint"], "recipe": ["0150", "007", "007"]}
+    settings = {"hold": "1ms"} if way == "held" else {}
+    if way == "long":
+        columns = {"tag": ["ph"] * 3, "value": columns["ph"]}
+        settings = {"long": {"tag": "tag", "value": "value"}}
+    plant.export("a.csv", time=hours(0, 1, 2), **columns)
+    table = plant.ingest(time="time", range=[0, 14], **settings)
+    assert (table["ph"], table.get("recipe")) == ([None, "7", "Maint"], columns.get("recipe"))
+    assert plant.found.markers == {"ph": {"out of range": 1}}
+
+
+def test_with_a_target_later_readings_make_no_earlier_one_stuck(plant):
+    join = [{"name": "gc", "source": plant.drop / "a.csv", "tolerance": "1ms", "stuck": "2h"}]
+    for rows in (2, 3, 4):
+        plant.export("a.csv", time=hours(*range(rows)), a=[5.5] * rows, y=range(rows))
+        table = plant.ingest(source=plant.drop / "a.csv", time="time", target="y", stuck="2h", join=join)
+        assert table["a"] == table["gc.a"] == [5.5, 5.5, None, None][:rows]
+
+
 def test_a_sensor_is_stuck_across_files_and_gaps_in_its_readings(plant):
     plant.export("1.csv", time=hours(0, 1, 2), a=[1, 5, 5], setpoint=[7, 7, 7])
     plant.export("2.csv", time=hours(6, 5, 4, 3), a=[2, 2, 5, None], setpoint=[7, 7, 7, 7])

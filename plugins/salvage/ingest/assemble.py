@@ -5,7 +5,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from salvage.core.parts import IngestedTable
 from salvage.core.storage import Connections, Location
-from salvage.core.tables import Floats, with_nulls
+from salvage.core.tables import with_nulls
 from salvage.ingest import checks, reporting
 from salvage.ingest.cache.bundles import bundle
 from salvage.ingest.cache.parsing import Parsed, Progress, parse_all
@@ -21,21 +21,14 @@ from salvage.ingest.cache.parts import Cache
 from salvage.ingest.cache.schema import unite
 from salvage.ingest.discover.fingerprints import survey
 from salvage.ingest.results import Findings, Ingested
-from salvage.ingest.transform import aliases
 from salvage.ingest.transform.columns import ticks
-from salvage.ingest.transform.merge import Merge
-from salvage.ingest.transform.periods import DAY, YEAR, Runs, as_datetime, describe_strays, find_strays
-from salvage.ingest.transform.refine import refine
-from salvage.ingest.transform.repeated_hour import place_files
-from salvage.ingest.transform.rules import limits_of
+from salvage.ingest.transform.files import place_in_repeated_hour, rename
+from salvage.ingest.transform.periods import OUTSIDE, Window, find_overlaps, find_window
+from salvage.ingest.transform.rules import limits_of, refine
 from salvage.ingest.transform.table import CachedTable
-from salvage.ingest.transform.window import OUTSIDE, Window
 from salvage.settings.source import Join, Labels, Source
 
 log = logging.getLogger(__name__)
-
-# With a window, a few last rows that follow a longer pause than this do not move its end.
-_STRAY_PAUSE = 30 * DAY
 
 
 def ingest(
@@ -103,7 +96,7 @@ def read(
 
 @dataclass
 class _Steps:
-    """One source on its way to a table. A joined source, or the labels, takes the same steps as `feed`."""
+    """One source on its way to a table. Polars is imported only by the steps that need it."""
 
     source: Source
     cache: Cache
@@ -113,53 +106,51 @@ class _Steps:
     whole_history: bool = False
     text: Sequence[str] = ()
     progress: Progress | None = None
+    findings: Findings = field(default_factory=Findings)
+    # A joined source, or the labels, takes the same steps.
     feed: Join | Labels | None = None
     machine: Sequence[str] = ()
     """Columns that name the machine, if this source has them: those of the source that it joins."""
-
-    def __post_init__(self) -> None:
-        self.findings = Findings()
+    target: str | None = None
+    """That of the source that it joins."""
 
     def ingested(self) -> Ingested:
         return Ingested(table=self.table().open().stored, **dict(self.findings))
 
     def table(self) -> CachedTable:
         findings = self.findings
-        everything, files = self._files()
         source = self.source.with_text(self.text)  # for the tags of a long source
-        window, periods = self._window(everything, files)
+        everything, files = self._files()
+        window, periods = find_window(everything, files, source, findings)
+        window = Window() if self.whole_history else window
         # Whether a sensor is stuck or held at the window's start depends on what came just before.
         # An id's first rows may lie any time before.
         stuck = max(map(ticks, [source.stuck, *(own.stuck for own in source.columns.values())]))
-        since = -np.inf if source.aggregates_ids else window.start - stuck
+        since = -np.inf if source.aggregates_ids else window.start - 2 * stuck
         needed = Window(since - ticks(source.longest_hold), window.end)
-        outside = everything.with_parts(file.part for file in files if not needed.meets(file.part))
-        findings.drop(OUTSIDE, outside.rows)
+        findings.drop(OUTSIDE, sum(part.file.rows for part in everything.parts if not needed.meets(part)))
         table = self._merged(everything, [file for file in files if needed.meets(file.part)])
 
-        is_resampled = source.step or source.longest_hold or table.layout
-        if is_resampled:
-            from salvage.ingest.transform.resample import resample  # Polars is imported only where it is needed
+        # Ranges take readings before they are aggregated, and must not take the aggregates too.
+        in_range = set()
+        if source.step or source.longest_hold or table.layout:
+            from salvage.ingest.transform.resample import resample
 
             table = resample(table, source, Window(since, window.end), periods, findings)
             checks.require_rows(source, table.parts, findings)
-        table = self._with_named_columns(table, everything)
-        checks.require_plain_target(source, table.open(), findings)
-        # Ranges take readings before they are aggregated, and must not take the aggregates too.
-        in_range = set(table.schema.names if is_resampled else [])
+            table = self._with_named_columns(table, everything)
+            in_range = set(table.schema.names)
+        checks.require_plain_target(source, table, findings)
         if source.aggregates_ids:
-            from salvage.ingest.transform.joiners import aggregate_ids
+            from salvage.ingest.transform.join import aggregate_ids
 
-            unfiltered = source.model_copy(update={"filter": {}})
-            table = refine(table, unfiltered, needed, limits_of(table, source, in_range, ()), findings)
+            table = self._refined(table, source.model_copy(update={"filter": {}}), needed, in_range)
             table = aggregate_ids(table, source, findings)
             in_range = set(table.schema.names)
         if source.join or source.labels:
-            table = self._joined(table, outside, bool(everything.layout))
-        joined = {name for match in findings.joins for name in match.columns}
-        checks.require_names(self.source, files, table.schema, joined, self.allow_absent)
-        in_range -= {source.target if source.labels else None}
-        table = refine(table, source, window, limits_of(table, source, in_range, joined), findings)
+            table = self._joined(table, everything)
+        checks.require_names(self.source, files, table.schema, findings.joined, self.allow_absent)
+        table = self._refined(table, source, window, in_range - {source.target if source.labels else None})
         findings.row_key = table.key
         findings.time = table.key.time
         findings.held_cells = sum(findings.held.values())
@@ -176,48 +167,30 @@ class _Steps:
         table = CachedTable.of(self.cache, files, source, self.machine)
         checks.require_keys(source, table.schema)
         if source.aliases:
-            files = [aliases.rename(table, file, source.aliases) for file in files]
+            files = [rename(table, file, source.aliases) for file in files]
             table = CachedTable.of(self.cache, files, source, self.machine)
-        if source.timezone and len(files) > 1:
-            files = list(place_files(table, files, source.timezone, findings.notes))
+        if source.timezone and table.has_clock:
+            files = [place_in_repeated_hour(table, file, files, source, findings) for file in files]
         return table.with_parts(file.part for file in files), files
-
-    def _window(self, table: CachedTable, files: list[Parsed]) -> tuple[Window, Floats]:
-        """Return the window to apply, and the periods in which rows are not stray."""
-        source = self.source
-        findings = self.findings
-        kind = table.time_type
-        if not pa.types.is_timestamp(kind):
-            return Window.of(source, kind, 0), np.zeros((0, 2))
-        runs = Runs.of(table, chunked=False)
-        is_stray = find_strays(runs, files, max(_STRAY_PAUSE, ticks(source.window)) if source.window else YEAR)
-        findings.stray_times = describe_strays(runs.where(is_stray), files, kind)
-        periods = runs.where(~is_stray).periods(YEAR)
-        first, newest = (periods[0, 0], periods[-1, 1]) if len(periods) else (np.nan, np.nan)
-        window = Window.of(source, kind, np.nan_to_num(newest))
-        start = window.start if np.isfinite(window.start) else first
-        end = window.end if np.isfinite(window.end) else newest
-        findings.window = as_datetime(start, kind), as_datetime(end, kind)
-        if source.step:
-            findings.open_step = as_datetime(newest - newest % ticks(source.step), kind)
-        return Window() if self.whole_history else window, periods
 
     def _merged(self, everything: CachedTable, files: list[Parsed]) -> CachedTable:
         """Return these files as parts in time order, in which each row stands once."""
         source = self.source
-        findings = self.findings
-        checks.require_rows(source, files, findings)
+        layout = everything.layout
+        checks.require_rows(source, files, self.findings)
         clocks = {tuple(file.part.time) for file in files}
         clock = list(clocks.pop()) if len(clocks) == 1 else []
-        is_labels = isinstance(self.feed, Labels) and not everything.layout
+        is_labels = isinstance(self.feed, Labels) and not layout
         if is_labels:  # of several results for one key, the newest file's stands
             files.sort(key=lambda file: file.age)
         elif clock:
             files.sort(key=lambda file: (file.part.start is None, file.part.start))
-        parts = [file.part for file in files]
-        table = replace(everything, schema=unite(parts, everything.key.series), parts=parts)
-        reporting.add_files(files, table, findings)
-        table = self._with_named_columns(table, everything).without_unused(findings)
+        table = everything.with_parts(file.part for file in files)
+        table = replace(table, schema=unite(table.parts, table.key.series))
+        reporting.add_files(files, table, self.findings)
+        table = self._with_named_columns(table, everything)
+        if layout:
+            table = replace(table, schema=layout.pivoted(table.schema, table.key.columns, self.findings.notes))
 
         # Where an id has several rows, the only column of timestamps tells them apart and puts them in order.
         is_aggregated = source.aggregates_ids or (isinstance(self.feed, Join) and self.feed.is_aggregated)
@@ -226,43 +199,51 @@ class _Steps:
             key = key.model_copy(update={"time": clock})
         is_untimed = is_aggregated and not key.time and source.overlap != "replace"
         by_values = bool(is_untimed or not (table.key.time or key.id))
-        if source.overlap != "keep" and not is_labels and (key.time or key.id):
-            merged = Merge(replace(table, key=key), files, source, by_values).apply(findings)
-            table = table.with_parts(merged.parts)
-        if is_aggregated:
-            table = replace(table, key=key)
-        return table if table.layout else table.with_parts(bundle(self.cache, table.schema, table.parts, key.time))
+        keyed = replace(table, key=key)
+        parts = table.parts
+        if source.overlap != "keep" and not is_labels and (key.time or key.id) and len(find_overlaps(keyed, files)[0]):
+            from salvage.ingest.transform.merge import Merge
+
+            parts = Merge(keyed, files, source, by_values).parts(self.findings)
+        parts = parts if layout else bundle(self.cache, table.schema, parts, key.time)
+        return (keyed if is_aggregated else table).with_parts(parts)
 
     def _with_named_columns(self, table: CachedTable, everything: CachedTable) -> CachedTable:
         """A role or filter column that only files outside the window have is there all the same, and empty."""
         source = self.source
-        tags = set() if table.layout else {tag for part in everything.parts for tag in part.tags}
         schema = table.schema
-        for name in dict.fromkeys([*table.key.columns, source.target, *source.ignore, *source.filter]):
+        for name in filter(None, [*table.key.columns, source.target, *source.ignore, *source.filter]):
             if name not in schema.names and name in everything.schema.names:
                 schema = schema.append(everything.schema.field(name))
-            elif name not in schema.names and name in tags:
+            elif name not in schema.names and not table.layout and any(name in part.tags for part in everything.parts):
                 schema = schema.append(pa.field(name, pa.float64()))
         return replace(table, schema=schema)
 
-    def _joined(self, table: CachedTable, outside: CachedTable, is_pivoted: bool) -> CachedTable:
+    def _refined(self, table: CachedTable, source: Source, window: Window, in_range: set[str]) -> CachedTable:
+        findings = self.findings
+        checks.require_rows(source, table.parts, findings)
+        limits = limits_of(table.schema, source, findings.worded, {*table.key.columns, *findings.joined}, in_range)
+        table = refine(table, source, window, limits, findings, is_live=bool(source.target or self.target))
+        checks.require_rows(source, table.parts, findings)
+        return table
+
+    def _joined(self, table: CachedTable, everything: CachedTable) -> CachedTable:
+        from salvage.ingest.transform.feeds import FeedJoin
         from salvage.ingest.transform.join import join
-        from salvage.ingest.transform.joiners import FeedJoin
 
         source = self.source
-        joins = []
+        joiners = []
         feeds: list[Join | Labels] = [*source.join, *([source.labels] if source.labels else [])]
         for feed in feeds:
-            theirs = source.of_feed(feed, table.key.time if is_pivoted or not source.time else source.time)
+            theirs = source.of_feed(feed, table.key.time if everything.layout or not source.time else source.time)
             prefix = f"{feed.name}." if isinstance(feed, Join) else None
             text = [name.removeprefix(prefix) for name in self.text if prefix and name.startswith(prefix)]
             text += [name.removesuffix(".last").removesuffix(".first") for name in text]
             machine = [name for name in table.key.machine if not (feed.group and name == source.group)]
-            steps = replace(self, source=theirs, text=text + machine, progress=None, feed=feed, machine=machine)
+            steps = replace(self, source=theirs, text=text + machine, progress=None, findings=Findings())
+            steps = replace(steps, feed=feed, machine=machine, target=source.target)
             steps.allow_absent &= isinstance(feed, Join)
-            joins.append(FeedJoin(table, outside, steps.table(), source, feed))
-            reporting.add_feed(feed, steps.findings, self.findings)
-        table = join(table, [each.joiner for each in joins])
-        for each in joins:
-            reporting.add_match(each.report(), self.findings)
-        return table
+            joined = FeedJoin(table, everything, steps.table(), source, feed)
+            reporting.add_feed(joined.report(), steps.findings, self.findings)
+            joiners.append(joined.joiner)
+        return join(table, joiners)

@@ -8,12 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from salvage.core.parts import IngestedTable
 from salvage.core.tables import Column, is_number, with_nulls
 from salvage.errors import InputError, require_columns
 from salvage.ingest.cache.parsing import Parsed
 from salvage.ingest.cache.schema import types_of
 from salvage.ingest.results import Findings, SkippedFile
+from salvage.ingest.transform.table import CachedTable
 from salvage.settings.source import Source
 
 MOST_GRADES = 10
@@ -94,10 +94,10 @@ def _require(source: Source, named: Mapping[str, Any], known: Sequence[str], sch
             raise InputError(f"{source.title}: {setting}: {name!r} holds lists or records; name a plain column")
 
 
-def require_plain_target(source: Source, table: IngestedTable, findings: Findings) -> None:
+def require_plain_target(source: Source, table: CachedTable, findings: Findings) -> None:
     """A word among its numbers would turn a quantity into classes, or add a class such as `pending`."""
     for words in findings.words:
-        if words.column == source.target and not _are_grades(table.read([words.column])[0]):
+        if words.column == source.target and not _are_grades(table.select([words.column]).open().read()[0]):
             raise InputError(
                 f"{source.title}: the target {words.column!r} holds {', '.join(map(repr, words.counts))} among "
                 f"numbers; if that is no result, add {words.line}, or if all are classes, give the column text: true"

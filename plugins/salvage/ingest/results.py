@@ -104,6 +104,15 @@ class Findings(Record):
     """Rows lie after the start, up to and including the end. With no window set, the start is the first row's time."""
     notes: list[str] = Field(default=[])
 
+    @property
+    def worded(self) -> list[str]:
+        """The columns that words among their numbers have made text."""
+        return [words.column for words in self.words]
+
+    @property
+    def joined(self) -> set[str]:
+        return {name for match in self.joins for name in match.columns}
+
     def drop(self, cause: str, rows: SupportsInt) -> None:
         if int(rows):
             self.dropped_rows[cause] = self.dropped_rows.get(cause, 0) + int(rows)

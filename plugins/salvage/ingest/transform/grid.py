@@ -1,7 +1,7 @@
 """One stretch of time on its new rows: pivoted, gridded and held."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,209 +9,201 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from salvage.core.arrays import whole
-from salvage.core.tables import Column, Floats, plain, with_nulls
+from salvage.core.tables import Column, Floats, Integers, observed_flags, plain, with_nulls
 from salvage.errors import InputError
+from salvage.ingest.read import clean
 from salvage.ingest.results import Counts, add_counts
-from salvage.ingest.transform.columns import Rows, starts, take_or_null, ticks
-from salvage.ingest.transform.frames import Output, aggregate, fill_value, key_frame, series_codes
-from salvage.ingest.transform.pivot import Readings, long_readings, wide_readings
+from salvage.ingest.transform.columns import places_of, starts, take_or_null, ticks
+from salvage.ingest.transform.frames import Output, aggregate, as_of, outputs_of, series_names
+from salvage.ingest.transform.long_columns import Layout
+from salvage.ingest.transform.rules import OUT_OF_RANGE, limits_of, out_of_range
 from salvage.ingest.transform.table import CachedTable
+from salvage.settings.reading import Reading
 from salvage.settings.source import Source
 
 BATCH_CELLS = 8_000_000
 MAX_CELLS = 2_000_000_000
 HELD = "held"
+BAD_QUALITY = "bad quality"
 _ROW_KEY = ["slot", "series", "turn"]
 
 
-@dataclass(frozen=True)
-class _Sensor:
-    """One column of the result: its `cells`, the `rows` that they belong in, and what they were made from."""
+@dataclass
+class _Sensors:
+    """Sensors that are read together: the columns of a wide table, or one tag."""
 
-    output: Output
-    rows: Rows
-    cells: Column
-    readings: Readings
+    readings: Integers
+    given: pa.Table
+    values: dict[str, Column]
+    """Those of `given` that are in range."""
+    outputs: list[Output]
+    rows: Integers
+    cells: list[Column]
+    """Of each output, for the new `rows`."""
 
 
+@dataclass
 class Stretch:
-    """The rows from `low` up to `high`, made from `readings`, which are in time order. Earlier ones only start holds.
+    """The rows from the time `low` up to `high`. It counts the `markers` and `words` that it finds in them.
 
     On a grid, a row is one step of one machine and id, and the steps in `periods` are rows even without a reading.
     Otherwise a wide table keeps its rows, and a long one gets a row for each time. A tag that is read twice at one
     time gets a second row.
     """
 
-    def __init__(
-        self,
-        table: CachedTable,
-        source: Source,
-        readings: pa.Table,
-        times: Floats,
-        bounds: tuple[float, float],
-        periods: Floats,
-        counts: Counts,
-    ) -> None:
-        self.table = table
-        self.source = source
-        self.counts = counts
-        self.grid = ticks(source.step)
-        self.keeps_rows = not self.grid and not table.layout
-        self.keys = readings.select(table.key.columns if self.keeps_rows else table.key.series)
-        # In a wide table each part may have an id of its own, and a slow sensor's reading stands for many parts.
-        self.holder = table.key.series if table.layout else table.key.machine
-        self.index = pl.DataFrame(
-            {
-                "time": times,
-                "slot": np.floor(times / self.grid) * self.grid if self.grid else times,
-                "series": series_codes(readings, table.key.series),
-            }
-        ).with_row_index("sample")
-        self.index = self.index.with_columns(turn=self._turns(readings))
-        # Neighbouring readings mostly share a row, so only the last of each such run is looked up.
-        is_first = starts(*(self.index[name].to_numpy() for name in _ROW_KEY))
-        lasts = self.index.filter(np.roll(is_first, -1))
-        self.rows = self._rows(lasts, bounds, periods)
-        placed = lasts.join(self.rows.select("row", *_ROW_KEY), _ROW_KEY, "left", maintain_order="left")
-        self.row_of = placed["row"].cast(pl.Int64).fill_null(-1).to_numpy()[np.cumsum(is_first) - 1]
-        if table.layout:
-            groups = long_readings(readings, table.layout, source, self.row_of >= 0, counts)
-        else:
-            groups = wide_readings(readings.drop_columns(table.key.columns), source, self.row_of >= 0, counts)
-        self.sensors = self._sensors(list(groups))
-        self.times = times
-        self.slots = self.rows["slot"].to_numpy()
-        if source.longest_hold:
-            # Numbers that put readings, and the rows among them, in the order of their holder and then of time.
-            holders = np.unique(series_codes(readings, self.holder), return_inverse=True)[1] * (len(times) + 1)
-            self.reading_order = holders + np.arange(len(times))
-            self.row_start = holders[self.rows["sample"].to_numpy()] if self.holder else np.zeros(len(self.rows), int)
-            self.row_order = self.row_start + np.searchsorted(times, self.slots, "right")
-        if len(self.rows) * len(self.sensors) > MAX_CELLS:
+    table: CachedTable
+    source: Source
+    low: float
+    high: float
+    periods: Floats
+    worded: Collection[str]
+    """The columns of a wide table in which words stand among numbers."""
+    markers: Counts
+    words: Counts
+
+    def batches(self, readings: pa.Table, times: Floats) -> Iterator[pa.Table]:
+        """Yield the rows that these readings make, which are in time order. Those before `low` only start holds."""
+        key = self.table.key
+        layout = self.table.layout
+        tags = readings[layout.tag].dictionary_encode().combine_chunks() if layout else None
+        self._place(readings, times, tags)
+        width = readings.num_columns if tags is None else len(tags.dictionary)
+        if len(self.rows) * width > MAX_CELLS:
             raise InputError(
-                f"{source.title}: {len(times):,} readings would be spread over {len(self.rows):,} rows of "
-                f"{len(self.sensors):,} tags; set a coarser grid, such as grid: 1min with aggregate: mean"
+                f"{self.source.title}: {len(times):,} readings would be spread over {len(self.rows):,} rows of "
+                f"{width:,} tags; set a coarser grid, such as grid: 1min with aggregate: mean"
             )
-
-    @property
-    def schema(self) -> pa.Schema:
-        kind = self.table.time_type
-        time = [(self.table.key.time[0], pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else kind)]
-        sensors = [(sensor.output.name, sensor.output.type) for sensor in self.sensors]
-        return pa.schema([*([] if self.keeps_rows else time), *self.keys.schema, *sensors])
-
-    def batches(self) -> Iterator[pa.Table]:
-        schema = self.schema
-        size = max(1024, BATCH_CELLS // len(schema))
-        for first in range(0, len(self.rows), size):
+        if layout:
+            groups = list(self._by_tag(readings, layout, tags))
+        else:
+            groups = [self._sensors(np.arange(len(readings)), readings.drop_columns(key.columns), self.worded)]
+        if self.source.step:
+            self._aggregate([group for group in groups if group.outputs])
+        size = max(1024, BATCH_CELLS // (width + 1))
+        kind = pa.timestamp("us", self.table.time_type.tz) if self.table.has_clock else self.table.time_type
+        has_new_times = layout or self.source.step
+        for first in range(0, len(self.rows) or 1, size):
             rows = self.rows.slice(first, size)
-            columns = self.keys.take(rows["sample"].to_arrow()).columns if self.keys.num_columns else []
-            if not self.keeps_rows:
-                slots = rows["slot"].cast(pl.Int64) if pa.types.is_timestamp(schema[0].type) else rows["slot"]
-                columns.insert(0, slots.to_arrow().cast(schema[0].type))
-            cells = [self._cells(sensor, first, first + len(rows)) for sensor in self.sensors]
-            yield pa.table(columns + cells, schema=schema)
+            slots = rows["slot"].cast(pl.Int64) if self.table.has_clock else rows["slot"]
+            columns = {key.time[0]: slots.to_arrow().cast(kind)} if has_new_times else {}
+            for name in key.series if has_new_times else key.columns:
+                columns[name] = readings[name].take(rows["reading"].to_arrow())
+            for group in groups:
+                columns.update(self._columns(group, first, rows))
+            yield pa.table(columns)
 
-    def _turns(self, readings: pa.Table) -> pl.Expr:
-        """Number the rows that share a time and series, and must stay apart."""
-        if self.keeps_rows:
-            return pl.col("sample")
-        if self.table.layout and not self.grid:
-            tags = pl.Series(readings[self.table.layout.tag]).hash()
-            keys = self.index.select("slot", "series", tag=tags).hash_rows()
-            if keys.n_unique() < len(keys):
-                return pl.int_range(pl.len(), dtype=pl.UInt32).over(pl.lit(keys))
-        return pl.lit(0, pl.UInt32)
-
-    def _rows(self, readings: pl.DataFrame, bounds: tuple[float, float], periods: Floats) -> pl.DataFrame:
-        rows = readings.unique(_ROW_KEY, keep="last", maintain_order=True)
-        series = self.table.key.series
-        if self.grid and not series:
-            steps = [np.arange(start // self.grid, end // self.grid + 1) * self.grid for start, end in periods]
-            empty = pl.DataFrame({"slot": np.concatenate([np.zeros(0), *steps])})
-            empty = empty.with_columns(series=pl.lit(0, pl.UInt64), turn=pl.lit(0, pl.UInt32))
-            rows = pl.concat([rows, empty], how="diagonal").unique(_ROW_KEY, keep="first")
-        elif self.grid and self.holder == series and len(periods):
+    def _place(self, readings: pa.Table, times: Floats, tags: pa.DictionaryArray | None) -> None:
+        """Set the `index` of the readings, the new `rows`, and `row_of`, which is each reading's row or -1."""
+        key = self.table.key
+        grid = ticks(self.source.step)
+        # In a wide table each part may have an id of its own, and a slow sensor's reading stands for many parts.
+        holder = key.machine if tags is None else key.series
+        index = pl.DataFrame({"time": times, "slot": np.floor(times / grid) * grid if grid else times})
+        index = index.with_columns(series=series_names(readings, key.series), holder=series_names(readings, holder))
+        index = index.with_row_index("reading").with_columns(turn=pl.lit(0, pl.UInt32))
+        if not grid and tags is None:
+            index = index.with_columns(turn="reading", series=0)
+        elif not grid and tags is not None:
+            cells = index.select("slot", "series", tag=pl.Series(tags.indices)).hash_rows()
+            if not starts(np.sort(cells.to_numpy())).all():
+                index = index.with_columns(turn=pl.int_range(pl.len()).over(pl.lit(cells)))
+        # Neighbouring readings mostly share a row, so only the last of each such run is looked up.
+        lasts = index.filter(pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift(-1)) for name in _ROW_KEY))
+        rows = lasts.unique(_ROW_KEY, keep="last", maintain_order=True)
+        if grid and not key.series:
+            steps = [np.arange(start // grid, end // grid + 1) * grid for start, end in self.periods]
+            rows = pl.concat([rows, pl.DataFrame({"slot": np.concatenate([[], *steps])})], how="diagonal")
+            rows = rows.fill_null(strategy="zero").unique("slot", keep="first")
+        elif grid and holder == key.series and len(self.periods):
             # A machine or id has rows only while it is read or held.
-            reach = (pl.col("time") + ticks(self.source.longest_hold)).clip(upper_bound=periods[-1, 1])
+            reach = (pl.col("time") + ticks(self.source.longest_hold)).clip(upper_bound=self.periods[-1, 1])
             last = pl.min_horizontal(reach, pl.col("slot").shift(-1).over("series") - 1).clip(pl.col("slot"))
-            steps_of = pl.int_ranges(pl.col("slot").cast(pl.Int64), last.cast(pl.Int64) + 1, self.grid)
-            rows = rows.with_columns(slot=steps_of).explode("slot").with_columns(pl.col("slot").cast(pl.Float64))
-        rows = rows.filter(pl.col("slot").is_between(*bounds, closed="left"))
-        names = key_frame(self.keys.take(rows["sample"].to_arrow()), [] if self.keeps_rows else series)
-        return rows.sort("slot", *map(pl.lit, names), "turn").with_row_index("row")
+            steps_of = pl.int_ranges(pl.col("slot").cast(pl.Int64), last.cast(pl.Int64) + 1, grid)
+            rows = rows.with_columns(slot=steps_of).explode("slot").cast({"slot": pl.Float64})
+        rows = rows.filter(pl.col("slot").is_between(self.low, self.high, closed="left"))
+        self.index = index
+        self.rows = rows.sort(_ROW_KEY).with_row_index("row")
+        found = lasts.join(self.rows.select("row", *_ROW_KEY), _ROW_KEY, "left", maintain_order="left")
+        lengths = np.diff(lasts["reading"].cast(pl.Int64).to_numpy(), prepend=-1)
+        self.row_of = np.repeat(found["row"].cast(pl.Int64).fill_null(-1).to_numpy(), lengths)
 
-    def _sensors(self, groups: list[Readings]) -> list[_Sensor]:
-        """Tags of one type and aggregate are combined in one call, since each call has a fixed cost."""
-        outputs = [self._outputs(group) for group in groups]
+    def _by_tag(self, readings: pa.Table, layout: Layout, tags: pa.DictionaryArray) -> Iterator[_Sensors]:
+        """Yield each tag's readings, in a type of its own."""
+        source = self.source
+        codes = tags.indices.to_numpy().astype(np.uint16)  # NumPy sorts 16-bit codes by radix
+        by_tag = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
+        values = readings[layout.value].combine_chunks()
+        if layout.quality:
+            flags = pc.utf8_lower(pc.utf8_trim_whitespace(readings[layout.quality].cast(pa.string())))
+            is_good = np.asarray(pc.is_in(flags, pa.array([flag.lower() for flag in layout.good], pa.string())))
+            values = pc.if_else(is_good, values, None)
+        for name, own in zip(tags.dictionary.to_pylist(), by_tag, strict=False):
+            rules = {name: source.columns[name]} if name in source.columns else {}
+            options = Reading(missing=source.missing, columns=rules, decimal=source.decimal, target=source.target)
+            given = pa.table({name: values.take(own)})
+            cleaned, found = clean(given, options)
+            group = self._sensors(own, cleaned.rename_columns([name]), found.words)
+            yield group
+            is_counted = group.rows >= 0
+            if (found.markers or found.words) and not is_counted.all():
+                found = clean(given.filter(is_counted), options)[1]
+            add_counts(self.markers, found.markers)
+            add_counts(self.words, found.words)
+            if layout.quality:
+                add_counts(self.markers, {name: {BAD_QUALITY: int(np.count_nonzero(~is_good[own] & is_counted))}})
+
+    def _sensors(self, readings: Integers, given: pa.Table, worded: Collection[str]) -> _Sensors:
+        """Ranges take the readings themselves, since a mean would hide a bad one, and a hold would spread it."""
+        source = self.source
+        rows = self.row_of[readings]
+        values = dict(zip(given.column_names, map(plain, given.columns), strict=True))
+        for name, (valid, _) in limits_of(given.schema, source, worded).items():
+            if valid:
+                beyond = out_of_range(values[name], valid, source.decimal)
+                add_counts(self.markers, {name: {OUT_OF_RANGE: int(np.count_nonzero(beyond & (rows >= 0)))}})
+                values[name] = pc.if_else(beyond, None, values[name])
+        outputs = [Output.of(field.name, field, None) for field in given.schema]
+        if source.step:
+            outputs = [
+                output for field in given.schema for output in outputs_of(source, field, bool(self.table.layout))
+            ]
+        return _Sensors(readings, given, values, outputs, rows, list(values.values()))
+
+    def _aggregate(self, groups: list[_Sensors]) -> None:
+        """Combine the readings of each row. Tags of one type and aggregate share a call, as each has a fixed cost."""
         alike = defaultdict(list)
-        for number, (group, own) in enumerate(zip(groups, outputs, strict=True)):
-            alike[tuple((group.values[output.column].type, output.how) for output in own)].append(number)
-        sensors = {}
-        stride = len(self.rows) + 1
-        for numbers in alike.values():
-            keys = np.concatenate([n * stride + self.row_of[groups[n].rows] + 1 for n in numbers])
-            names = groups[numbers[0]].values
-            columns = zip(*(groups[n].values.values() for n in numbers), strict=True)
-            values = {name: _concat(pieces) for name, pieces in zip(names, columns, strict=True)}
-            cells = list(values.values())
-            if self.grid:
-                found, cells = aggregate(pl.DataFrame({"group": keys}), values, outputs[numbers[0]])
-                keys = found["group"].to_numpy()
-            order = np.argsort(keys, kind="stable")
-            keys = keys[order]
-            cells = [plain(own).take(order) for own in cells]
-            for n in numbers:
-                first, stop = np.searchsorted(keys, [n * stride + 1, (n + 1) * stride])
-                rows = keys[first:stop] - n * stride - 1
-                pairs = zip(outputs[n], cells, strict=True)
-                sensors[n] = [_Sensor(output, rows, own[first:stop], groups[n]) for output, own in pairs]
-        return [sensor for number in sorted(sensors) for sensor in sensors[number]]
+        for group in groups:
+            alike[*group.given.schema.types, *(output.how for output in group.outputs)].append(group)
+        stride = len(self.rows)
+        for own in alike.values():
+            keys = np.concatenate([n * stride + group.rows[group.rows >= 0] for n, group in enumerate(own)])
+            # The readings without a row are the first.
+            names = list(own[0].values)
+            values = [pa.table(group.cells, names).slice(np.count_nonzero(group.rows < 0)) for group in own]
+            found, cells = aggregate(pl.DataFrame({"row": keys}), pa.concat_tables(values), own[0].outputs)
+            keys = found["row"].to_numpy()
+            for n, group in enumerate(own):
+                first, stop = np.searchsorted(keys, [n * stride, (n + 1) * stride])
+                group.rows = keys[first:stop] - n * stride
+                group.cells = [column[first:stop] for column in cells]
 
-    def _outputs(self, group: Readings) -> list[Output]:
-        fields = [pa.field(name, cells.type) for name, cells in group.values.items()]
-        if not self.grid:
-            return [Output.of(field.name, field, None) for field in fields]
-        return [output for field in fields for output in Output.of_source(self.source, field, bool(self.table.layout))]
-
-    def _cells(self, sensor: _Sensor, start: int, stop: int) -> Column:
-        """Return one column of the rows from `start` up to `stop`."""
-        output = sensor.output
-        first, last = np.searchsorted(sensor.rows, [start, stop])
-        cells = sensor.cells[first:last]
-        places = np.full(stop - start, -1)
-        places[sensor.rows[first:last] - start] = np.arange(last - first)
-        is_unread = places < 0
-        if is_unread.any():
-            cells = take_or_null(cells, places)
-        hold = ticks(self.source.hold_of(output.column))
-        if hold and cells.null_count and output.how not in ("count", "std"):
-            held = self._held(sensor.readings, output.column, hold, start, stop)
-            filled = with_nulls(take_or_null(sensor.readings.values[output.column], held)).cast(output.type, safe=False)
-            add_counts(self.counts, {output.name: {HELD: len(filled) - filled.null_count}})
-            cells = pc.coalesce(filled, cells)
-            is_unread &= held < 0
-        rules = self.source.columns.get(output.column)
-        empty = 0 if output.how == "count" else rules.empty if rules else None
-        if empty is not None:
-            cells = pc.if_else(is_unread, fill_value(output.name, empty, output.type), cells)
-        return cells
-
-    def _held(self, readings: Readings, name: str, hold: int, start: int, stop: int) -> Rows:
-        """Return, for each of these rows that has no reading, the place of the one that stands for it, or -1."""
-        places = np.flatnonzero(readings.is_reading[name])
-        if not len(places):
-            return np.full(stop - start, -1)
-        places = places[np.argsort(self.reading_order[readings.rows[places]], kind="stable")]
-        read = readings.rows[places]
-        latest = np.searchsorted(self.reading_order[read], self.row_order[start:stop]) - 1
-        stands = (latest >= 0) & (self.reading_order[read[latest]] >= self.row_start[start:stop])
-        stands &= self.slots[start:stop] - self.times[read[latest]] <= hold
-        own = self.row_of[read]
-        stands[own[(own >= start) & (own < stop)] - start] = False
-        return np.where(stands, places[latest], -1)
-
-
-def _concat(columns: Sequence[Column]) -> Column:
-    return columns[0] if len(columns) == 1 else pa.concat_arrays([whole(column) for column in columns])
+    def _columns(self, group: _Sensors, first: int, rows: pl.DataFrame) -> Iterator[tuple[str, Column]]:
+        """Yield the columns of these sensors for a batch of rows, which starts at `first`."""
+        places = places_of(group.rows, first, len(rows))
+        for output, measured in zip(group.outputs, group.cells, strict=True):
+            cells = take_or_null(measured, places)
+            is_unread = places < 0
+            hold = ticks(self.source.hold_of(output.column))
+            if hold and cells.null_count and output.how not in ("count", "std"):
+                # A bad reading is a reading too, and so ends a hold.
+                read = np.flatnonzero(bool(self.table.layout) | observed_flags(group.given[output.column]))
+                latest = self.index.select("time", series="holder")[group.readings[read]]
+                held = as_of(rows.select(series="holder", time="slot"), latest, hold, "backward")
+                held[places_of(self.row_of[group.readings[read]], first, len(rows)) >= 0] = -1
+                filled = with_nulls(take_or_null(group.values[output.column].take(read), held))
+                add_counts(self.markers, {output.name: {HELD: len(filled) - filled.null_count}})
+                cells = pc.coalesce(filled.cast(output.type, safe=False), cells)
+                is_unread &= held < 0
+            rules = self.source.columns.get(output.column)
+            empty = 0 if output.how == "count" else rules.empty if rules else None
+            yield output.name, output.fill(cells, is_unread, empty)

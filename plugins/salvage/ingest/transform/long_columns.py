@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from salvage.core.storage import Location
@@ -24,6 +25,14 @@ class Layout:
     def is_tag(self, name: str | None) -> bool:
         """WinCC logs its own starts and stops among the readings, under names such as $RT_OFF$."""
         return bool(name) and not (self.tag == _WINCC[0] and str(name).startswith("$RT_"))
+
+    def pivoted(self, schema: pa.Schema, key: list[str], notes: list[str]) -> pa.Schema:
+        """Return the columns that the pivot reads, and note the others."""
+        used = dict.fromkeys(filter(None, [*key, self.tag, self.value, self.quality]))
+        unused = [name for name in schema.names if name not in used]
+        if unused:
+            notes.append(f"pivoting leaves out the column(s) {', '.join(unused)}")
+        return pa.schema({name: pa.string() if name == self.tag else schema.field(name).type for name in used})
 
     def open(self, file: Location) -> pq.ParquetFile:
         """Tags are read as a dictionary, since spelling one out for each reading takes longer than the pivot."""

@@ -1,40 +1,125 @@
-"""Declared rules: which rows are left out, and which readings are invalid."""
+"""Applying the window, the filter, ranges and `stuck`. Only the parts that they change are written again."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from datetime import timedelta
-from typing import Self
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from salvage.core.arrays import from_numpy
 from salvage.core.grammar import parse_numbers
-from salvage.core.keys import Keys, value_hashes
-from salvage.core.tables import Column, Flags, Floats, is_number, numbers, observed_flags
+from salvage.core.keys import value_hashes
+from salvage.core.tables import Column, Flags, is_number, numbers, observed_flags, plain
 from salvage.errors import InputError
-from salvage.ingest.transform.columns import OUT_OF_RANGE, Range, Rows, moments, out_of_range, starts, ticks
+from salvage.ingest.results import Findings, add_counts
+from salvage.ingest.transform.columns import moments, starts, ticks
+from salvage.ingest.transform.periods import OUTSIDE, Window
 from salvage.ingest.transform.table import CachedTable
 from salvage.settings.source import Condition, Source
 
-STUCK = "stuck"
+OUT_OF_RANGE = "out of range"
 RULE_CELLS = 8_000_000
 """A run of one value may be as long as the table, so rules read whole columns, this many cells at a time."""
-Limits = dict[str, tuple[Range | None, timedelta | None]]
-"""By column, its valid range and its stuck duration."""
+Names = Collection[str]
+Range = tuple[float | None, float | None]
+Limits = dict[str, tuple[Range | None, int]]
+"""By column, its valid range and for how many microseconds it may be stuck."""
 
 
-def meets(column: Column, condition: Condition, name: str, decimal: str | None) -> Flags:
-    """Return which cells meet a condition of the filter."""
+def limits_of(fields: pa.Schema, source: Source, worded: Names, exempt: Names = (), in_range: Names = ()) -> Limits:
+    """Return each column's own rules, or else the source's if it holds numbers and is not `exempt` or a role.
+
+    The columns in `worded` hold numbers too, though words among them have made them text. Those `in_range` have
+    had their range already.
+    """
+    exempt = {*exempt, *source.role_columns}
+    limits = {}
+    for field in fields if source.range or source.stuck or source.columns else ():
+        own = source.columns.get(field.name)
+        if own and own.range and pa.types.is_temporal(field.type):
+            raise InputError(f"columns: {field.name!r} is {field.type}, and only numbers have a range")
+        is_feature = field.name not in exempt and (is_number(field.type) or field.name in worded)
+        valid = (own and own.range) or (source.range if is_feature else None)
+        valid = None if field.name in in_range else valid
+        stuck = own.stuck if own else None
+        if stuck is None and is_feature and is_number(field.type) and not source.hold_of(field.name):
+            stuck = source.stuck
+        if valid or stuck:
+            limits[field.name] = valid, ticks(stuck)
+    return limits
+
+
+def out_of_range(column: Column, limits: Range, decimal: str | None) -> Flags:
+    """Return which cells hold a number beyond the limits. Numbers among text count too."""
+    values = numbers(parse_numbers(column, decimal))
+    low, high = np.array(limits, float)  # no limit is NaN, which nothing is beyond
+    return ((values < low) | (values > high)) & np.isfinite(values)  # infinity is missing already
+
+
+def refine(
+    table: CachedTable, source: Source, window: Window, limits: Limits, findings: Findings, is_live: bool = False
+) -> CachedTable:
+    """Return the rows in the window that pass the filter, with gaps where the limits take a reading.
+
+    With `is_live`, a reading is only stuck if the readings before it show so, since scoring has no later ones.
+    """
+    if not source.filter and not limits and all(map(window.covers, table.parts)):
+        return table
+    is_running, keep = _choose_rows(table, source, window, findings)
+    blanks = {}
+    for name, taken in _invalid_cells(table, source, limits, is_running, is_live):
+        counts = {rule: int(np.count_nonzero(cells & keep)) for rule, cells in taken.items()}
+        add_counts(findings.markers, {name: counts})
+        if any(counts.values()):  # Arrow keeps a flag in one bit
+            blanks[name] = from_numpy(np.logical_or.reduce(list(taken.values())) & keep, pa.bool_())
+    parts = []
+    for first, part in zip(table.offsets, table.parts, strict=False):
+        kept = keep[first : first + part.file.rows]
+        own = {name: flags.slice(first, len(kept)) for name, flags in blanks.items()}
+        own = {name: flags for name, flags in own.items() if flags.true_count}
+        if kept.all() and not own:
+            parts.append(part)
+        elif kept.any():
+            bits = [np.packbits(flags) for flags in own.values()]
+            parts.append(table.rewrite(part, partial(_edit, kept, own), "refine", kept, list(own), *bits))
+    return table.with_parts(parts)
+
+
+def _edit(keep: Flags, blanks: Mapping[str, pa.Array], offset: int, batch: pa.Table) -> pa.Table:
+    columns = dict(zip(batch.column_names, batch.columns, strict=True))
+    for name, flags in blanks.items():
+        columns[name] = pc.if_else(flags.slice(offset, len(batch)), None, plain(columns[name]))
+    return pa.table(columns).filter(from_numpy(keep[offset : offset + len(batch)], pa.bool_()))
+
+
+def _choose_rows(table: CachedTable, source: Source, window: Window, findings: Findings) -> tuple[Flags, Flags]:
+    """Return the rows that pass the filter, up to the window's end; and those of them that are in the window."""
+    is_running, keep = np.ones((2, table.rows), bool)
+    for first, part in zip(table.offsets, table.parts, strict=False):
+        if not window.covers(part):
+            times = moments(table.select(table.key.time).open(part).read(), table.key.time)
+            is_running[first : first + len(times)] = times <= window.end
+            keep[first : first + len(times)] = window.holds(times)
+            findings.drop("no time", part.undated)
+            findings.drop(OUTSIDE, np.count_nonzero(~window.holds(times)) - part.undated)
+    for name, condition in source.filter.items():
+        batches = table.select([name]).open().batches()
+        passed = np.concatenate([_meets(batch[0], condition, name, source.decimal) for _, batch in batches])
+        findings.drop(f"filter on {name}", np.count_nonzero(keep & ~passed))
+        is_running &= passed
+        keep &= passed
+    return is_running, keep
+
+
+def _meets(column: Column, condition: Condition, name: str, decimal: str | None) -> Flags:
     flags = np.ones(len(column), bool)
     limits = [condition.min, condition.max, condition.above, condition.below]
-    if any(limit is not None for limit in limits):
-        if pa.types.is_temporal(column.type):
+    for compare, limit in zip([np.greater_equal, np.less_equal, np.greater, np.less], limits, strict=True):
+        if limit is not None and pa.types.is_temporal(column.type):
             raise InputError(f"filter: {name!r} holds times, not numbers; choose times with window and until")
-        values = numbers(parse_numbers(column, decimal))
-        for compare, limit in zip([np.greater_equal, np.less_equal, np.greater, np.less], limits, strict=True):
-            if limit is not None:
-                flags &= compare(values, limit)
+        if limit is not None:
+            flags &= compare(numbers(parse_numbers(column, decimal)), limit)
     if condition.one_of:
         flags &= _is_among(column, condition.one_of)
     if condition.none_of:
@@ -54,76 +139,32 @@ def _is_among(column: Column, values: list[str | bool]) -> Flags:
     return np.asarray(pc.is_in(pc.utf8_lower(column.cast(pa.string())), pa.array(words)))
 
 
-def range_of(source: Source, field: pa.Field, is_feature: bool = True) -> Range | None:
-    """Return a column's own valid range, or for a number feature the source's."""
-    own = source.columns.get(field.name)
-    if own and own.range and pa.types.is_temporal(field.type):
-        raise InputError(f"columns: {field.name!r} is {field.type}, and only numbers have a range")
-    if own and own.range:
-        return own.range
-    return source.range if is_feature and is_number(field.type) and field.name not in source.role_columns else None
-
-
-def limits_of(table: CachedTable, source: Source, in_range: Collection[str], joined: Collection[str]) -> Limits:
-    """Return the rules to apply. The columns `in_range` have had theirs, and the `joined` have only their own."""
-    found = {}
-    for field in table.schema:
-        own = source.columns.get(field.name)
-        is_feature = field.name not in table.key.columns and field.name not in joined
-        valid = None if field.name in in_range else range_of(source, field, is_feature)
-        stuck = own.stuck if own else None
-        if stuck is None and is_feature and is_number(field.type) and field.name not in source.role_columns:
-            stuck = None if source.hold_of(field.name) else source.stuck
-        if stuck and not pa.types.is_timestamp(table.time_type):
-            raise InputError(f"{source.title}: a stuck rule needs time, the name of a column of dates and times")
-        if valid or stuck:
-            found[field.name] = valid, stuck
-    return found
-
-
-def invalid_cells(
-    table: CachedTable, limits: Limits, running: Flags, decimal: str | None
+def _invalid_cells(
+    table: CachedTable, source: Source, limits: Limits, is_running: Flags, is_live: bool
 ) -> Iterator[tuple[str, dict[str, Flags]]]:
-    """Yield, for each column, the cells that each rule takes. Only `running` rows can show a sensor to be stuck."""
-    order = _Order.of(table, running) if any(stuck for _, stuck in limits.values()) else None
-    names = list(limits)
-    step = max(1, RULE_CELLS // len(running))
-    for first in range(0, len(names), step):
-        columns = table.open(names=names[first : first + step]).read()
-        for name, column in zip(columns.column_names, columns.columns, strict=True):
-            valid, stuck = limits[name]
-            taken = {OUT_OF_RANGE: out_of_range(column, valid, decimal) if valid else np.zeros(len(column), bool)}
-            if stuck and order:
-                is_reading = observed_flags(column) & ~taken[OUT_OF_RANGE]
-                taken[STUCK] = order.repeats(value_hashes({name: column}, len(column)), is_reading, ticks(stuck))
-            yield name, taken
-
-
-@dataclass(frozen=True)
-class _Order:
-    """Rows by machine, and then by time."""
-
-    rows: Rows
-    times: Floats
-    machines: Keys
-
-    @classmethod
-    def of(cls, table: CachedTable, running: Flags) -> Self:
-        keys = table.open(names=table.key.time + table.key.machine).read()
+    """Yield, for each column, the cells that each rule takes. Only running rows can show a sensor to be stuck."""
+    if any(stuck for _, stuck in limits.values()):
+        if not table.has_clock:
+            raise InputError(f"{source.title}: a stuck rule needs time, the name of a column of dates and times")
+        keys = table.select(table.key.time + table.key.machine).open().read()
         times = moments(keys, table.key.time)
         machines = table.key.machine_hashes(keys)
-        rows = np.flatnonzero(running & np.isfinite(times))
-        rows = rows[np.lexsort((times[rows], machines[rows]))]
-        return cls(rows, times[rows], machines[rows])
-
-    def repeats(self, values: Keys, is_reading: Flags, duration: int) -> Flags:
-        """Return the readings after the first of each run of one value that lasts for `duration`."""
-        read = is_reading[self.rows]
-        rows = self.rows[read]
-        times = self.times[read]
-        same = ~starts(values[rows], self.machines[read])
-        same[1:] &= np.diff(times) <= duration  # the same value either side of an outage shows nothing
-        first, last = np.flatnonzero(np.diff(same, append=False)).reshape(-1, 2).T
-        stuck = np.zeros(len(values), bool)
-        stuck[rows[same]] = np.repeat(times[last] - times[first] >= duration, last - first)
-        return stuck
+        order = np.lexsort((times, machines))
+        order = order[is_running[order] & np.isfinite(times[order])]
+    names = list(limits)
+    step = max(1, RULE_CELLS // table.rows)
+    for first in range(0, len(names), step):
+        columns = table.select(names[first : first + step]).open().read()
+        for name, column in zip(columns.column_names, columns.columns, strict=True):
+            valid, duration = limits[name]
+            beyond = out_of_range(column, valid, source.decimal) if valid else np.zeros(len(column), bool)
+            is_stuck = np.zeros(len(column), bool)
+            if duration:
+                rows = order[(observed_flags(column) & ~beyond)[order]]
+                read = times[rows]
+                is_first = starts(value_hashes({name: column}, len(column))[rows], machines[rows])
+                is_first[1:] |= np.diff(read) > duration  # the same value either side of an outage shows nothing
+                run = np.cumsum(is_first) - 1
+                until = read if is_live else read[np.roll(is_first, -1)][run]
+                is_stuck[rows] = ~is_first & (until - read[is_first][run] >= duration)
+            yield name, {OUT_OF_RANGE: beyond, "stuck": is_stuck}
