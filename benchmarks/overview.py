@@ -59,7 +59,7 @@ def write_statuses(home, datasets):
 
     import salvage
     from salvage.airflow.connections import AirflowConnections
-    from salvage.pipeline.health.runs import RUNS_PER_KIND
+    from salvage.pipeline.health.records import RUNS_PER_KIND
     from salvage.sample import plant
     from salvage.store.status import Status
 

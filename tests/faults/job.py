@@ -19,6 +19,7 @@ from salvage.store.manifest import Manifest
 from salvage.store.publishing import published_runs
 from salvage.store.scoring_records import ScoringPlan
 from salvage.store.subsets import read_files
+from salvage.store.sweep import Sweep
 from salvage.store.training_records import TrainingPlan
 from tests.prepared import PLANT_ROLES
 
@@ -105,6 +106,11 @@ def _shards(name):
     return lambda job: [sharing.do_shard(job.attempt, name, n) for n in range(len(Run(job.attempt).shards))]
 
 
+def _publish(job):
+    Sweep.location(job.root).remove()  # so that retention's sweep meets every fault too
+    prepare.publish(job.attempt)
+
+
 def _plan_training(job):
     job.attempt_id = train.start(job.root).id
     train.plan(job.attempt)
@@ -132,7 +138,7 @@ PREPARE = {
     "materialize": _stage("materialize"),
     "read back": _shards("read_back"),
     "guard sub-sets": _stage("guard sub-sets"),
-    "publish": lambda job: prepare.publish(job.attempt),
+    "publish": _publish,
 }
 TRAIN = {
     "plan training": _plan_training,

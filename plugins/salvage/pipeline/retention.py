@@ -2,23 +2,42 @@
 
 Nothing is deleted for being absent from a list. A file goes only if its name is one that Salvage gives, and no kept
 run, promoted model or running attempt needs it. All of that is read first, so an unreadable record deletes nothing.
+
+That reading costs as much as the history is long. So a sweep is made only SWEEPS times in each period of `retention`,
+and its cost for each run is the same however many runs that period holds.
 """
 
+import logging
 import os
 import re
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Self, TypeVar
 
 from salvage.core.storage import Location
+from salvage.errors import InputError
 from salvage.ingest import Ingested, prune_parts
+from salvage.pipeline.health import last_settings
 from salvage.pipeline.run import Previous, Run
 from salvage.store.attempt import Attempt
 from salvage.store.manifest import KEY_PATTERN, Manifest
-from salvage.store.publishing import Outcome, published_runs
+from salvage.store.publishing import Outcome, run_keys
 from salvage.store.registry import protected_runs
+from salvage.store.sweep import Sweep, last_sweep
 from salvage.store.training_records import Decision, TrainingRequest
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+SWEEPS = 20
+"""What is due stays for at most a twentieth of `retention` longer, until the first publish after that."""
 GRACE = timedelta(days=1)
 """An unfinished attempt that is younger than this may still be running, however short the retention."""
 
@@ -32,42 +51,106 @@ _RUN_FILE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class _Needed:
-    """What must stay."""
+_DRAFT = re.compile(r"\.[0-9a-f]{12}\.draft")
+_FOLDERS_OF_RECORDS = ("", "state", "scores", "scores/batches", "scores/upgrades", "models/history")
 
-    runs: dict[str, Manifest]
-    whole_folders: set[str]
-    """The keys of runs whose files no manifest lists: they are being written, or their manifest was lost."""
-    attempts: set[str]
-    parts: set[str]
+
+@dataclass(frozen=True)
+class _Run:
+    """What a sweep needs of a manifest. Thousands of whole ones, each naming every source file, would fill memory."""
+
+    key: str
+    attempt: str
+    published: datetime
+    files: list[str]
+
+    @classmethod
+    def find(cls, root: Location, key: str | None) -> Self | None:
+        manifest = Manifest.find(Manifest.location(root, key))
+        if manifest is None:
+            return None
+        files = [sys.intern(file.path) for file in manifest.files]  # runs share most of their parts
+        return cls(manifest.key, manifest.attempt, manifest.published, files)
+
+
+@dataclass(frozen=True)
+class _Use:
+    """What an attempt needs, for as long as it is kept."""
+
+    attempt: Attempt
+    run: str | None
+    """The run that it published, repeated, compares with or trains on."""
+    may_be_running: bool = False
+    writing: str | None = None
+    """The run whose files it may be writing."""
+    parts: list[str] = field(default_factory=list)
 
 
 def prune(root: Location, retention: timedelta | None, now: datetime | None = None) -> None:
-    """Keep what is younger than `retention`, the newest run, and the runs that promoted models came from."""
+    """Sweep, unless the last sweep is recent. One that is dated far ahead came from a wrong clock."""
     if retention is None:
         return
-    now = now or datetime.now(UTC)
+    started = now or datetime.now(UTC)
+    last = last_sweep(root)
+    if last is None or abs(started - last) >= retention / SWEEPS:
+        _sweep(root, retention, started)
+        Sweep(ended=now or datetime.now(UTC)).save(Sweep.location(root))
+
+
+def prune_after_scoring(attempt: Attempt) -> None:
+    """Scoring can go on for years without a new prepare run, so it prunes too.
+
+    Its Dataset may differ from the one that prepares. Then only what both would remove goes.
+    """
+    own = attempt.dataset.retention
+    if own is None:
+        return
+    try:
+        prepared = last_settings(attempt.root).retention
+        if prepared is not None:
+            prune(attempt.root, max(own, prepared))
+    except InputError as error:
+        # A damaged old run must not stop new scores. `salvage verify` reports it.
+        log.warning("Retention removes nothing: %s", error)
+
+
+def _sweep(root: Location, retention: timedelta, now: datetime) -> None:
+    """Keep what is younger than `retention`, the newest run, and the runs that promoted models came from."""
+    find_use = partial(_find_use, retention=retention, now=now)
     # In this order, a file that a concurrent run writes is always seen with its attempt or its manifest.
     run_files = _run_files(root)
     attempts = Attempt.newest_first(root)
-    recent = [attempt for attempt in attempts if now - attempt.started <= max(retention, _time_to_finish(attempt))]
-    unfinished = [attempt for attempt in recent if not attempt.find(Outcome)]
-    runs = published_runs(root)
-    needed = _find_needed(root, runs, recent, unfinished, now - retention)
+    uses = _each(root, find_use, attempts)
+    runs = _each(root, partial(_Run.find, root), run_keys(root))
+    # That takes a while, in which an attempt may have taken up an old run again.
+    started_since = set(Attempt.newest_first(root)) - set(attempts)
+    uses += _each(root, find_use, started_since | {use.attempt for use in uses if use.may_be_running})
+
+    keys = protected_runs(root) | {key for use in uses for key in (use.run, use.writing) if key}
+    kept = {run.key: run for run in runs if run.key in keys or run.published >= now - retention}
+    newest = _Run.find(root, None)
+    if newest:
+        kept[newest.key] = newest
+    # No manifest lists the files of these runs: they are being written, or their manifest was lost.
+    whole_folders = {use.writing for use in uses} | (keys - kept.keys())
+    needed = {path for run in kept.values() for path in run.files} | {path for use in uses for path in use.parts}
+    kept_attempts = {use.attempt.id for use in uses} | {run.attempt for run in kept.values()}
 
     # A manifest goes before its files, so that no reader meets half a run.
-    for run in runs:
-        if run.key not in needed.runs:
-            _remove_file(Manifest.location(root, run.key))
-    listed = {file.path for run in needed.runs.values() for file in run.files}
-    for path, key in run_files.items():
-        if key not in needed.whole_folders and path not in listed:
-            _remove_file(root / path)
-    for attempt in attempts:
-        if attempt.id not in needed.attempts:
-            attempt.folder.remove()
-    prune_parts(root, needed.parts, now - max(retention, GRACE))
+    _each(root, _remove_file, [Manifest.location(root, run.key) for run in runs if run.key not in kept])
+    unneeded = [path for path, key in run_files.items() if key not in whole_folders and path not in needed]
+    _each(root, _remove_file, [root / path for path in unneeded])
+    _each(root, Location.remove, [attempt.folder for attempt in attempts if attempt.id not in kept_attempts])
+    prune_parts(root, needed, now - max(retention, GRACE))
+    _remove_drafts(root, now - GRACE)
+
+
+def _each(root: Location, function: Callable[[T], R | None], items: Iterable[T]) -> list[R]:
+    """Return the results that are not None, with as many requests at once as the store takes."""
+    if root.max_requests == 1:
+        return [result for result in map(function, items) if result is not None]
+    with ThreadPoolExecutor(root.max_requests) as pool:
+        return [result for result in pool.map(function, items) if result is not None]
 
 
 def _run_files(root: Location) -> dict[str, str]:
@@ -77,38 +160,39 @@ def _run_files(root: Location) -> dict[str, str]:
     return {match[0]: match["key"] for match in map(_RUN_FILE.fullmatch, paths) if match}
 
 
-def _find_needed(
-    root: Location, runs: list[Manifest], recent: list[Attempt], unfinished: list[Attempt], oldest: datetime
-) -> _Needed:
-    keys = protected_runs(root) | set(filter(None, map(_run_used_by, recent)))
-    kept = {run.key: run for run in runs if run.key in keys or run.published >= oldest}
-    newest = Manifest.find(Manifest.location(root))
-    if newest:
-        kept[newest.key] = newest
-    writing = {Run(attempt).key for attempt in unfinished if attempt.kind == "prepare" and attempt.is_done("ingest")}
-    ingested = filter(None, (attempt.find(Ingested) for attempt in unfinished))
-    tables = [found.table for found in ingested] + [run.table for run in kept.values()]
-    return _Needed(
-        runs=kept,
-        whole_folders=writing | (keys - kept.keys()),
-        attempts={attempt.id for attempt in recent} | {run.attempt for run in kept.values()},
-        parts={part.path for table in tables for part in table.parts},
-    )
+def _find_use(attempt: Attempt, retention: timedelta, now: datetime) -> _Use | None:
+    """Return None for an attempt that is not kept for its own sake."""
+    age = now - attempt.started
+    outcome = attempt.find(Outcome) if attempt.kind == "prepare" else None
+    if outcome:
+        return _Use(attempt, outcome.key) if age <= retention else None
+    if age > retention and age > _time_to_finish(attempt):
+        return None
+    is_young = age <= GRACE
+    if attempt.kind == "train":
+        request = attempt.find(TrainingRequest)
+        return _Use(attempt, request.run if request else None, is_young)
+    previous = attempt.find(Previous) if attempt.kind == "prepare" else None
+    writing = Run(attempt).key if attempt.kind == "prepare" and attempt.is_done("ingest") else None
+    ingested = attempt.find(Ingested)
+    parts = [sys.intern(part.path) for part in ingested.table.parts] if ingested else []
+    return _Use(attempt, previous.key if previous else None, is_young, writing, parts)
 
 
 def _time_to_finish(attempt: Attempt) -> timedelta:
     decision = attempt.find(Decision) if attempt.kind == "train" else None
     if decision and decision.outcome == "proposed":
         return GRACE + attempt.dataset.training.approval_timeout
-    return timedelta(0) if attempt.find(Outcome) else GRACE
+    return GRACE
 
 
-def _run_used_by(attempt: Attempt) -> str | None:
-    request = attempt.find(TrainingRequest)
-    if request:
-        return request.run
-    found = attempt.find(Outcome) or attempt.find(Previous)
-    return found.key if found else None
+def _remove_drafts(root: Location, older_than: datetime) -> None:
+    """On a disk, a process that is killed while it writes a record leaves the draft of it."""
+    for folder in _FOLDERS_OF_RECORDS if root.is_local else ():
+        for file in (root / folder).children():
+            with suppress(FileNotFoundError):
+                if _DRAFT.fullmatch(file.name) and os.path.getmtime(file.path) < older_than.timestamp():
+                    os.remove(file.path)
 
 
 def _remove_file(file: Location) -> None:

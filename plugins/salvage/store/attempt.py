@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, Literal, Self, TypeVar
 
+from salvage.core.listing import names_from
 from salvage.core.records import Record
 from salvage.core.storage import Location, token
 from salvage.dataset import Dataset
@@ -100,8 +101,9 @@ class Attempt:
         return attempt
 
     @classmethod
-    def newest_first(cls, root: Location, kind: Kind | None = None) -> list[Self]:
-        found = [cls(root, folder.name) for folder in (root / "attempts").children() if cls.is_id(folder.name)]
+    def newest_first(cls, root: Location, kind: Kind | None = None, oldest: str = "") -> list[Self]:
+        """Return the attempts of this kind, or of all, back to the one with the id `oldest`."""
+        found = [cls(root, name) for name in names_from(root / "attempts", oldest) if cls.is_id(name)]
         return [attempt for attempt in reversed(found) if kind in (None, attempt.kind)]
 
     @property

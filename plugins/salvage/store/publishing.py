@@ -28,32 +28,39 @@ def publish(attempt: Attempt, manifest: Manifest) -> Manifest:
     if file.create(manifest.to_bytes()):
         file.parent.sync()
     attempt.save(Outcome(key=manifest.key, is_backfill=attempt.is_backfill))
-    _mirror_newest(attempt.root)
+    _mirror_newest(attempt)
     return Manifest.load(file)
 
 
-def _mirror_newest(root: Location) -> None:
+def _mirror_newest(publisher: Attempt) -> None:
     # Each publisher looks again after writing, so whatever order they write in, the last one leaves it right.
-    mirror = Manifest.location(root)
-    newest = _newest_manifest(root)
+    mirror = Manifest.location(publisher.root)
+    newest = _newest_manifest(publisher)
     while newest and newest != mirror.read():
         mirror.replace(newest)
-        newest = _newest_manifest(root)
+        newest = _newest_manifest(publisher)
 
 
-def _newest_manifest(root: Location) -> bytes | None:
-    """Return the manifest of the attempt that started last, since it saw the latest state of the data."""
-    for attempt in Attempt.newest_first(root, "prepare"):
+def _newest_manifest(publisher: Attempt) -> bytes | None:
+    """Return the manifest of the attempt that started last, since it saw the latest state of the data.
+
+    Attempts before this publisher do not matter: it has overtaken them or, as a backfill, leaves the mirror to them.
+    """
+    for attempt in Attempt.newest_first(publisher.root, "prepare", oldest=publisher.id):
         outcome = attempt.find(Outcome)
         if outcome and not outcome.is_backfill:
-            return Manifest.location(root, outcome.key).read()
+            return Manifest.location(publisher.root, outcome.key).read()
     return None
+
+
+def run_keys(root: Location) -> list[str]:
+    """Return the key of each run's folder, whether or not the run is published."""
+    return [folder.name for folder in (root / "runs").children() if re.fullmatch(KEY_PATTERN, folder.name)]
 
 
 def published_runs(root: Location) -> list[Manifest]:
     """Return the manifest of each published run, oldest first."""
-    keys = [folder.name for folder in (root / "runs").children() if re.fullmatch(KEY_PATTERN, folder.name)]
-    found = (Manifest.find(Manifest.location(root, key)) for key in keys)
+    found = (Manifest.find(Manifest.location(root, key)) for key in run_keys(root))
     return sorted(filter(None, found), key=lambda manifest: manifest.published)
 
 

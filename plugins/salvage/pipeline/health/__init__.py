@@ -15,7 +15,7 @@ from salvage.errors import InputError, SalvageError
 from salvage.ingest import look
 from salvage.pipeline.health import exports, feed, runs, scoring, sensors, source, training
 from salvage.pipeline.health.model import served_model
-from salvage.pipeline.health.records import MAX_ATTEMPTS, Records
+from salvage.pipeline.health.records import MAX_ATTEMPTS, Records, recent_attempts
 from salvage.pipeline.health.run_state import PUBLISHED, state_of
 from salvage.pipeline.health.runs import HasEnded
 from salvage.store.attempt import Attempt
@@ -46,7 +46,7 @@ def assess(
     """
     now = datetime.now(UTC)
     previous = Status.stored(root)
-    records = Records(dataset, root, now, previous)
+    records = Records(dataset, root, now, previous, trusts_previous=changed is not None)
     status = Status(dataset=dataset.name, checked=now, runs=runs.summarize_runs(records, has_ended, changed))
     if feed_problems is not None:
         status.source_checked = now
@@ -135,7 +135,7 @@ def refresh_after(attempt: Attempt, has_ended: bool) -> None:
 
 def last_settings(root: Location) -> Dataset:
     """Return the Dataset of the newest full prepare run or, without one, of the newest attempt."""
-    attempts = Attempt.newest_first(root)
+    attempts = recent_attempts(root, Status.stored(root))
     if not attempts:
         return Dataset.parse(Manifest.of_run(root).settings)
     prepared = [attempt for attempt in attempts if attempt.kind == "prepare"][:MAX_ATTEMPTS]

@@ -5,13 +5,12 @@ from datetime import timedelta
 
 from salvage.core.display import sentence
 from salvage.errors import SalvageError
-from salvage.pipeline.health.records import Records
+from salvage.pipeline.health.records import RUNS_PER_KIND, Records
 from salvage.pipeline.health.run_state import guard_results, state_of
 from salvage.store.attempt import Attempt, Request
 from salvage.store.problems import Problem
 from salvage.store.status import RunState, RunSummary
 
-RUNS_PER_KIND = 30
 LONGEST_RUN = timedelta(days=1)
 """An attempt that has no result after this long is taken to have been killed, where nothing else can tell."""
 _ACTIVITIES = {"prepare": "Preparing", "train": "Training", "score": "Scoring"}
@@ -55,7 +54,7 @@ def problems(records: Records, runs: list[RunSummary]) -> Iterator[Problem]:
 
 def _last_attempts(records: Records, kind: str, last_full: RunSummary | None) -> list[Attempt]:
     """Return the newest few, and the last full run however many backfills have followed it."""
-    attempts = [attempt for attempt in records.all_attempts if attempt.kind == kind]
+    attempts = [attempt for attempt in records.recent_attempts if attempt.kind == kind]
     older = [attempt for attempt in attempts[RUNS_PER_KIND:] if last_full and attempt.id == last_full.attempt]
     return attempts[:RUNS_PER_KIND] + older
 
