@@ -41,6 +41,17 @@ def test_a_clear_fall_is_an_open_problem_until_the_accuracy_returns(mill):
     assert [period.score.value > 0.9 for period in measured(mill).periods] == [False, True]
 
 
+def test_a_fall_shows_though_each_model_is_replaced_before_its_labels_come(mill):
+    quick = {"training": {"estimator": "LinearDiscriminantAnalysis"}, "imputation": {"method": "mean"}}
+    mill.score("0.csv", week(0))
+    mill.write("history/0.csv", week(0).assign(fail=failures(7)))
+    mill.train(**quick)
+    [problem] = mill.problems().values()
+    assert (problem.kind, problem.severity) == ("falling_accuracy", "warning")
+    mill.score("1.csv", week(1).assign(fail=failures(1)))
+    assert mill.problems() == {}
+
+
 def test_a_score_made_after_its_label_changes_no_figure_but_a_corrected_label_does(mill):
     rows = week(0).assign(temp=week(3)["temp"])
     mill.score("0.csv", rows)

@@ -48,6 +48,19 @@ def test_a_fault_of_the_main_sensor_flags_the_rows_and_stays_open_until_it_ends(
     assert mill.problems() == {}
 
 
+def test_a_stuck_sensor_stays_an_open_problem_after_a_training_on_its_frozen_readings(mill):
+    mill.score("0.csv", week(0).assign(temp=70.12))
+    since = mill.problems()["stuck_sensor:temp"].since
+    mill.write("history/first.csv", simulate(0, 3).drop(columns="strength").assign(temp=70.12))
+    mill.train()
+    assert not load_model(mill.root).features.count("temp")
+    assert mill.problems()["stuck_sensor:temp"].since == since
+    mill.score("1.csv", week(1).assign(temp=70.12))
+    assert mill.problems()["stuck_sensor:temp"].since == since
+    mill.score("2.csv", week(2))
+    assert "stuck_sensor:temp" not in mill.problems()
+
+
 def test_a_fault_of_a_sensor_that_hardly_counts_flags_nothing(mill):
     batch = mill.score("0.csv", week(0).assign(spare=1e6, humidity=np.nan))
     assert (batch.review_rows, mill.warnings(), mill.problems()) == (0, {}, {})

@@ -145,6 +145,8 @@ def _encoded(labels: Column, classes: list[Label]) -> np.ndarray:
 
 
 def _save_figures(root: Location, labelled: pa.Table, added: pa.Table, cards: dict[str, ModelCard]) -> None:
+    from salvage.scoring.accuracy import measure, measure_pooled  # it loads SciPy
+
     labelled = labelled.filter(labelled["target"].is_valid())
     stored = LiveAccuracy.of(root)
     by_model = {accuracy.model: accuracy for accuracy in stored.models}
@@ -152,8 +154,12 @@ def _save_figures(root: Location, labelled: pa.Table, added: pa.Table, cards: di
         own = labelled.filter(pc.equal(labelled["model"], model))
         before = by_model.pop(model, None)
         if len(own):
-            from salvage.scoring.accuracy import measure  # it loads scikit-learn
-
             by_model[model] = measure(card, own, before, np.asarray(added["time"]))
     models = [by_model[model] for model in sorted(by_model)]
-    LiveAccuracy(updated=datetime.now(UTC), models=models).save(LiveAccuracy.location(root))
+    pooled = None
+    if models:
+        newest = cards.get(models[-1].model) or _card(root, models[-1].model)
+        alike = [newest.id, *(accuracy.model for accuracy in models if accuracy.predicts == newest.predicts)]
+        together = labelled.filter(pc.is_in(labelled["model"], pa.array(alike)))
+        pooled = measure_pooled(newest, together) if len(together) else None
+    LiveAccuracy(updated=datetime.now(UTC), models=models, pooled=pooled).save(LiveAccuracy.location(root))

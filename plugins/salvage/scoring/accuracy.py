@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from salvage.core.rows import Rows
 from salvage.scoring.model import alarm_flags
 from salvage.scoring.uncertainty import COVERAGE
-from salvage.store.scoring_records import Accuracy, ModelAccuracy
+from salvage.store.scoring_records import RECENT_ROWS, Accuracy, ModelAccuracy, PooledAccuracy
 from salvage.store.training_records import Estimate, ModelCard
 from salvage.training.metrics import Metric, Trial
 
@@ -18,7 +18,6 @@ _WEEK = 7 * _DAY
 _FIRST_MONDAY = 4 * _DAY
 _MAX_PERIODS = 104
 _BLOCKS = 10
-_RECENT_ROWS = 50
 _RECENT_CLASS_ROWS = 10
 _MAX_ROWS = 100_000
 """More rows would sharpen no figure, so they are thinned. The counts are always of all."""
@@ -42,8 +41,7 @@ def measure(card: ModelCard, labelled: pa.Table, before: ModelAccuracy | None, c
         period = None if week in changed_weeks else kept.get(_moment(start))
         first, stop = np.searchsorted(weeks, [week, week + 1])
         periods.append(period or _accuracy(metric, labelled[first:stop], start, start + _WEEK))
-    first = _recent_start(labelled, bool(card.plan.classes))
-    recent = _accuracy(metric, labelled[first:], times[first], times[-1])
+    recent = _recent(metric, labelled)
     return ModelAccuracy(
         model=card.id,
         metric=metric.name,
@@ -52,7 +50,26 @@ def measure(card: ModelCard, labelled: pa.Table, before: ModelAccuracy | None, c
         recent=recent,
         periods=periods,
         has_fallen=_has_fallen(card, recent),
+        predicts=card.predicts,
     )
+
+
+def measure_pooled(card: ModelCard, labelled: pa.Table) -> PooledAccuracy:
+    """`labelled` holds the scores of this model, and of earlier ones that predict the same."""
+    metric = Metric.of_card(card)
+    recent = _recent(metric, labelled.sort_by("time"))
+    return PooledAccuracy(
+        predicts=card.predicts,
+        metric=metric.name,
+        validated=card.validated_score,
+        recent=recent,
+        has_fallen=_has_fallen(card, recent),
+    )
+
+
+def _recent(metric: Metric, labelled: pa.Table) -> Accuracy:
+    recent = labelled[_recent_start(labelled, bool(len(metric.shares))) :]
+    return _accuracy(metric, recent, recent["time"][0].as_py(), recent["time"][-1].as_py())
 
 
 def _moment(microseconds: int) -> datetime:
@@ -64,7 +81,7 @@ def _recent_start(labelled: pa.Table, has_classes: bool) -> int:
     times = np.asarray(labelled["time"])
     # The newest few may have a wrong date.
     newest = times[max(0, len(times) - _RECENT_CLASS_ROWS)]
-    start = min(int(np.searchsorted(times, newest - _WEEK + _DAY / 2)), len(times) - _RECENT_ROWS)
+    start = min(int(np.searchsorted(times, newest - _WEEK + _DAY / 2)), len(times) - RECENT_ROWS)
     if has_classes:
         target = np.asarray(labelled["target"])
         uncommon = np.flatnonzero(target != np.bincount(target.astype(int)).argmax())

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from salvage.core.grammar import parse_numbers
 from salvage.core.keys import key_text
 from salvage.core.parts import IngestedTable
 from salvage.core.rows import Rows, gather
@@ -111,6 +112,7 @@ class Monitor:
             report.machines[machine] = state
             # A late file says nothing about the present. Only the last batch counts, so a stray date blocks no other.
             is_late = state.time is not None and before.time is not None and state.time < before.time
+            frozen = [fault for (own, _), fault in still_open.items() if own == machine and fault.stuck_at is not None]
             for position in self.model.checker.watched:
                 sensor = self.model.features[position]
                 earlier = still_open.get((machine, sensor))
@@ -124,9 +126,18 @@ class Monitor:
                     still_open[machine, sensor] = fault
                 elif not is_late and self._last_status(position, rows) == Status.TRUSTED:
                     still_open.pop((machine, sensor), None)
+            # A later model may have learnt the frozen readings as usual, or may not read the sensor at all.
+            for fault in frozen if not is_late else ():
+                found = still_open.get((machine, fault.sensor))
+                if not self._stays_frozen(fault, rows):
+                    if found is fault:
+                        del still_open[machine, fault.sensor]
+                elif found is None or found.kind in ("shifted", "drifted"):
+                    still_open[machine, fault.sensor] = fault
         report.machines = dict(list(report.machines.items())[-_MAX_MACHINES:])
         watched = {self.model.features[position] for position in self.model.checker.watched}
-        report.open_faults = [f for f in still_open.values() if f.sensor in watched and f.machine in report.machines]
+        followed = [fault for fault in still_open.values() if fault.sensor in watched or fault.stuck_at is not None]
+        report.open_faults = [fault for fault in followed if fault.machine in report.machines]
         report.faults += self._unwatched_absences({fault.sensor for fault in report.faults})
         report.new_pattern_share, report.new_pattern = self._new_patterns()
         return report
@@ -164,6 +175,14 @@ class Monitor:
             disagreements=levels(self._disagreements, before.disagreements),
             drifted_to=before.drifted_to,
         )
+
+    def _stays_frozen(self, fault: SensorFault, rows: Rows) -> bool:
+        """Whether the sensor is still in the source, and these rows show no reading but the one that it stuck at."""
+        if fault.sensor not in self.table.schema.names:
+            return False
+        values = numbers(parse_numbers(self._columns([fault.sensor])[0]))[rows]
+        # In single precision, as a file of another type may hold it.
+        return bool((values[~np.isnan(values)].astype(np.float32) == np.float32(fault.stuck_at)).all())
 
     def _shifted_readings(self, position: int, rows: Rows) -> Floats:
         return self.new.values[rows[self.new.statuses[rows, position] == Status.SHIFTED], position]
@@ -213,14 +232,16 @@ class Monitor:
         had_jumped = earlier is not None and earlier.kind == "shifted"
         if kind == "shifted" and not had_jumped and self._has_drifted(position, rows, before):
             kind = "drifted"
+        reliance = self.model.fitted.reliance[position]
         fault = SensorFault(
             sensor=reference.name,
             machine=machine,
             kind=kind,
-            reliance=self.model.fitted.reliance[position],
+            reliance=max(reliance, earlier.reliance) if earlier and earlier.kind == kind == "stuck" else reliance,
             since=earlier.since if earlier else datetime.now(UTC),
             detail=_detail(kind, reference, values[is_faulty]),
             alias=self._alias(reference, rows, np.isnan(values)) if status == Status.DEAD else None,
+            stuck_at=values[is_faulty][-1] if kind == "stuck" else None,
         )
         return fault, is_open
 

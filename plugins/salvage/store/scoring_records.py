@@ -11,11 +11,13 @@ from salvage.core.parts import PartList
 from salvage.core.records import Record, StoredFile
 from salvage.core.storage import Location
 from salvage.store.manifest import Versioned
-from salvage.store.training_records import Estimate
+from salvage.store.training_records import Estimate, Label, ModelCard
 
 FaultKind = Literal["dead", "absent", "stuck", "shifted", "drifted"]
 MIN_ALERT_RELIANCE = 0.1
 """Faulty sensors with less of the model's reliance than this are no open problem."""
+RECENT_ROWS = 50
+"""It takes so many labels to judge the recent scores."""
 
 
 class ScoringPlan(Record):
@@ -67,11 +69,13 @@ class SensorFault(Record):
     kind: FaultKind
     """`drifted` is `shifted`, reached by small steps."""
     reliance: float
+    """For a stuck sensor, the most that any model has relied on it since. Frozen readings teach a model not to."""
     since: datetime
     """When the first batch that showed it was scored."""
     detail: str
     alias: str | None = None
     """A column that appeared as this one vanished, and reads like it."""
+    stuck_at: float | None = None
 
     @property
     def alias_line(self) -> str | None:
@@ -198,12 +202,26 @@ class ModelAccuracy(Record):
     """Weeks from Monday, oldest first. They follow the rows' times, or without those the times of scoring."""
     has_fallen: bool
     """Whether the recent score is clearly below the validated one."""
+    predicts: list[Label] = Field(default=[])
+    """The target, and then its classes."""
+
+
+class PooledAccuracy(Record):
+    """The recent scores of all models that predict the same. Frequent training replaces each before its labels come."""
+
+    predicts: list[Label]
+    metric: str
+    validated: Estimate
+    """That of the newest among them."""
+    recent: Accuracy
+    has_fallen: bool
 
 
 class LiveAccuracy(Versioned):
     updated: datetime | None = None
     models: list[ModelAccuracy] = Field(default=[])
     """Oldest first."""
+    pooled: PooledAccuracy | None = None
 
     @staticmethod
     def location(root: Location) -> Location:
@@ -216,3 +234,10 @@ class LiveAccuracy(Versioned):
 
     def of_model(self, model: str) -> ModelAccuracy | None:
         return next((accuracy for accuracy in self.models if accuracy.model == model), None)
+
+    def in_service(self, card: ModelCard) -> ModelAccuracy | PooledAccuracy | None:
+        """Return the model's own accuracy or, until it has enough labels, that together with the models before it."""
+        own = self.of_model(card.id)
+        if own and (own.has_fallen or own.overall.rows >= RECENT_ROWS or len(self.models) == 1):
+            return own
+        return self.pooled if self.pooled and self.pooled.predicts == card.predicts else own

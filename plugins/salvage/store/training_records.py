@@ -250,6 +250,11 @@ class ModelCard(Versioned):
     safeguards: Safeguards | None = None
 
     @property
+    def predicts(self) -> list[Label]:
+        """The target, and then its classes. The answers of models that agree in these can be judged together."""
+        return [self.target, *self.plan.classes]
+
+    @property
     def validated_score(self) -> Estimate:
         """The served model's score on rows that it had not learnt from."""
         return next(entry.reporting for entry in self.leaderboard.entries if entry.name == self.candidate)
