@@ -173,6 +173,23 @@ def test_format_1_carries_on_after_retention_has_removed_its_attempts(tmp_path, 
     assert len(salvage.load_scores(dataset.output)) == 160
 
 
+@pytest.mark.parametrize("is_twin_kept", [True, False])
+def test_a_machine_added_after_format_1_is_scored_though_no_attempt_is_left(tmp_path, is_twin_kept):
+    dataset = released(tmp_path, "partitions")
+    shutil.rmtree(Path(dataset.output) / "attempts")
+    source = Path(dataset.source)
+    (source / "line=0").mkdir()
+    for file in (source / "line=B").iterdir():
+        rows = pd.read_csv(file)
+        rows[["a", "b", "c"]] = -rows[["a", "b", "c"]]
+        rows.to_csv(source / "line=0" / file.name, index=False)
+    if not is_twin_kept:
+        shutil.rmtree(source / "line=B")
+    carry_on(dataset)
+    assert salvage.load_scores(dataset.output, after=2)["line"].tolist() == ["0"] * 70
+    assert len(salvage.load_scores(dataset.output)) == 210
+
+
 def test_rows_of_format_1_without_roles_are_known_though_some_cells_are_now_gaps(tmp_path):
     dataset = released(tmp_path, "no-roles")
     assert isinstance(carry_on(dataset.updated(columns={"a": {"range": [-1, 1]}})), Skipped)

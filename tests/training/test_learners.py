@@ -4,6 +4,7 @@ import pytest
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import Ridge
 
+from salvage.core.jit import always_compile
 from salvage.core.storage import Connections
 from salvage.settings.training import Training
 from salvage.training import model_files
@@ -39,6 +40,21 @@ def test_a_flat_forest_answers_as_scikit_learn_does(rows):
     forest = ExtraTreesClassifier(5, min_samples_leaf=3, random_state=0).fit(values, target)
     trees = Trees.of_forest(forest, np.arange(3), np.zeros(3), 1.0)
     assert trees.predict_proba(values[:rows]) == pytest.approx(forest.predict_proba(values[:rows]))
+
+
+@pytest.mark.parametrize("classes", [0, 3])
+def test_trees_give_the_same_bits_with_and_without_the_kernel(classes):
+    values, target = gapped(classes)
+    options = {"is_category": np.zeros(4, bool), "is_classifier": classes > 0, "settings": Training()}
+    trees = fit_estimator("boosting", values, target, **options)
+    always_compile()
+    assert (trees.predict(values)[:10] == trees.predict(values[:10])).all()
+
+
+def test_boosting_that_finds_no_split_guesses_the_average():
+    options = {"is_category": np.zeros(1, bool), "is_classifier": False, "settings": Training()}
+    trees = fit_estimator("boosting", np.ones((40, 1)), np.arange(40.0), **options)
+    assert trees.predict(np.ones((1, 1))).item() == pytest.approx(19.5)
 
 
 def test_a_gap_that_boosting_never_saw_is_not_read_as_zero():

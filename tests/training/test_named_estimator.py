@@ -10,8 +10,8 @@ from salvage import InputError
 from salvage.core.storage import Connections
 from salvage.settings import estimators
 from salvage.store import formats
-from salvage.training import estimator_files
-from salvage.training.named_estimator import NamedEstimator, Scaler, make
+from salvage.training import estimator_files, model_files
+from salvage.training.named_estimator import NamedEstimator, make
 
 OWN = "tests.training.own_learner.NearestMean"
 FEW_TREES = {"n_estimators": 20}
@@ -43,7 +43,7 @@ def store(fitted, folder):
 
 
 def reopen(file):
-    return formats.load(file, [NamedEstimator, Scaler], estimator_files.load)
+    return model_files.load(file)
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from salvage import InputError, load_model
+from salvage import InputError, load_model, load_scores
 from salvage.core.parts import IngestedTable
 from salvage.core.tables import named_columns
+from salvage.pipeline import train
 from salvage.store import registry
 from salvage.training.correction import Correction, Points
+from salvage.training.data import TrainingData
 from salvage.training.series import Clock
 from salvage.training.trailing import Derived, derive
 from tests.trained import Plant
@@ -97,6 +99,22 @@ def test_a_table_read_in_windows_gives_the_same_scores_in_any_order(lines, plant
     assert np.vstack(pieces) == pytest.approx(model.fitted.answer(named_columns(table.read()), wanted).values)
 
 
+@pytest.mark.parametrize("change", ["corrected", "late"])
+def test_a_changed_row_rescores_the_later_rows_that_read_it(lines, plant, change):
+    trained, model, _, new, _, settings = lines
+    plant.root.fs.copy(trained.root.path, plant.root.path, recursive=True)
+    new = new.drop(columns="y").reset_index(drop=True)
+    first = new.drop(index=300) if change == "late" else new.assign(a=new["a"].mask(new.index == 300, 2.5))
+    plant.score(pa.Table.from_pandas(first, preserve_index=False), **settings)
+    batch = plant.score(pa.table(new), **settings)
+    assert load_scores(plant.root).sort_values(["time", "line"])["prediction"].tolist() == pytest.approx(
+        model.predict(new).tolist()
+    )
+    again = load_scores(plant.root, after=1)
+    assert batch.rescored_rows > 4
+    assert (set(again["line"]), again["time"].min()) == ({"L0"}, new["time"][300])
+
+
 def test_no_label_or_reading_counts_before_it_is_known(lines):
     _, model, past, new, _, _ = lines
     moment = new["time"][new["y"].notna()].iloc[30]
@@ -119,6 +137,18 @@ def test_history_that_does_not_help_is_left_out_and_no_label_is_an_input(learn, 
     _, card = learn(frame)
     assert (card.leaderboard.trailing, card.leaderboard.corrected) == ([], False)
     assert "y" not in load_model(plant.root).fitted.columns
+
+
+def test_no_fold_learns_from_a_result_that_was_stamped_after_it_starts(plant, sensors):
+    frame = sensors(200)
+    frame.assign(time=frame["time"] + pd.Timedelta("30min"), y=frame["a"])[["time", "y"]].to_csv(
+        plant.folder / "lab.csv", index=False
+    )
+    labels = {"source": plant.folder / "lab.csv", "lag": "30min", "tolerance": "1s"}
+    run = plant.publish(pa.table(frame), target="y", id=None, labels=labels, training={})
+    train.plan(attempt := train.start(plant.root, run.key))
+    folds = TrainingData.of(attempt).folds
+    assert folds.start[folds.fold == 0].min() - folds.start[folds.learns[0]].max() == 30 * 60e6
 
 
 def test_label_delay_needs_times(learn, sensors):

@@ -212,7 +212,6 @@ def _reported(attempt: Attempt) -> Iterator[str]:
 def _prepare(attempt: Attempt) -> Manifest:
     from salvage.pipeline import describe
     from salvage.pipeline import prepare as stages
-    from salvage.pipeline.run import Run
 
     display = current_display.get()
     with display.stage("ingest"):
@@ -221,10 +220,10 @@ def _prepare(attempt: Attempt) -> Manifest:
     remaining = [] if run.published() else list(stages.STAGES)
     for stage in remaining:
         with display.stage(stage):
-            stages.advance(attempt, stage)
+            stages.advance(attempt, stage, run)
         if stage not in ("materialize", "report") and attempt.is_done(stage):
-            display.show(describe.stage(Run(attempt), stage)[0])
-    manifest = stages.publish(attempt)
+            display.show(describe.stage(run, stage)[0])
+    manifest = stages.publish(attempt, run)
     if manifest.attempt == attempt.id:  # its sub-sets were listed just now
         display.show([f"Published run {manifest.key} in {attempt.root}"])
     else:

@@ -6,6 +6,7 @@ import typer
 
 from salvage.cli import options
 from salvage.cli.console import on_terminal
+from salvage.guard.runner import second_process
 
 app = typer.Typer()
 
@@ -18,7 +19,7 @@ def score(
     settings: options.Settings = None,
 ) -> None:
     """Score the rows that have not been scored yet, as salvage_score does."""
-    from salvage.api import jobs
+    with second_process(), on_terminal():
+        from salvage.api import jobs
 
-    with on_terminal():
         jobs.score(source, **options.changes_from(source, settings, output=out, missing=missing))

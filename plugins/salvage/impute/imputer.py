@@ -22,16 +22,13 @@ from salvage.impute.column_stats import ColumnStats, as_features, without_stray_
 from salvage.impute.methods import TIME_METHODS, Filler, fit_model, uses_neighbours
 from salvage.impute.sampling import RowSample
 from salvage.impute.selection import fit_auto
-from salvage.impute.series import Columns, MaxGap, is_clock
+from salvage.impute.series import CONTEXT_ROWS, Columns, MaxGap, is_clock
 from salvage.impute.writing import make_patches, placeholder_patches, write
 from salvage.settings.imputation import Imputation, Method
 from salvage.settings.keywords import checked_keywords
 
 TRUSTED_TYPES = ["salvage.impute.imputer.Imputer", "datetime.timedelta"]
 """What `skops.io.loads` must trust to open a fitted imputer."""
-
-CONTEXT_ROWS = 1_000
-"""How many rows beside a batch lend it their readings."""
 
 _INTERVAL_DRAWS = 30  # their variance is the width of an interval, and Student's t allows for how few they are
 _NAMED_COLUMNS = 10  # in one message
@@ -135,6 +132,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     @property
     def methods_(self) -> dict[Any, str]:
         return dict(zip(self.model_["features"]["names"], self.model_["methods"], strict=True))
+
+    @property
+    def uses_neighbours_(self) -> bool:
+        return uses_neighbours(self.model_)
 
     @property
     def feature_names_in_(self) -> Array:

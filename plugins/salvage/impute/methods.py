@@ -110,7 +110,9 @@ class Filler:
         widest_high = np.where(features["has_bounds"], high, np.fmax(high, np.fmax.reduce(self.values)))
         filled.clip(widest_low, widest_high, out=filled)
         if self.causal:
-            for feature in np.flatnonzero((widest_low < low) | (widest_high > high)):
+            # Only a fill outside the fitted range can move.
+            is_outside = np.isnan(self.values) & ((filled < low) | (filled > high))
+            for feature in np.flatnonzero(is_outside.any(axis=0)):
                 near = Neighbours(self.values[:, feature], self.times, causal=True)
                 last = near.previous_values()
                 fills = filled[near.gaps, feature]

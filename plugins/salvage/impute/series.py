@@ -11,6 +11,9 @@ from salvage.core.tables import Array, Column, Flags, as_labels, is_text, number
 from salvage.core.time import in_microseconds, timeline
 from salvage.errors import InputError, require_columns
 
+CONTEXT_ROWS = 1_000
+"""How many rows beside a batch lend it their readings."""
+
 Columns = Mapping[Hashable, Column]
 MaxGap = int | timedelta | None
 

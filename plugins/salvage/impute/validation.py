@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,9 @@ def validate(
     # For each feature and scenario: arrays with the true values in their first row and the fills in their second.
     pairs: list[dict[str, list[Array]]] = [defaultdict(list) for _ in features["names"]]
     for scenario, filled, hidden in _trials(cells, model, max_gap, causal, random):
-        for feature, rows in enumerate(hidden.T):
-            pairs[feature][scenario].append(np.stack([cells.values[rows, feature], filled[rows, feature]]))
+        both = np.stack([cells.values.T[hidden.T], filled.T[hidden.T]])
+        for of_feature, (start, stop) in zip(pairs, pairwise([0, *hidden.sum(axis=0).cumsum().tolist()]), strict=True):
+            of_feature[scenario].append(both[:, start:stop])
 
     report = []
     for feature, name in enumerate(features["names"]):

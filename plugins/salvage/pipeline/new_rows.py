@@ -14,6 +14,7 @@ from salvage.core.rows import Rows, taken
 from salvage.core.storage import Location, token
 from salvage.core.tables import Column, Flags, observed_flags
 from salvage.dataset import Dataset
+from salvage.pipeline import unnamed_machines
 from salvage.store import registry, score_log, watermark
 from salvage.store.attempt import Attempt
 from salvage.store.keys import last_of_each, load_keys, positions
@@ -113,8 +114,17 @@ def _upgrade(rows: KeyedTable, batches: list[Batch]) -> None:
         known = [piece for piece in pieces if piece is not None]
         keys[is_known] = keys_format1.todays_keys(known, rows.table, rows.key, rows.dataset.target, rows.keys)
 
-    # Where the stored rows cannot tell, the old watermark must.
-    is_unsure = _is_unnamed(rows) if is_known.all() else np.ones(rows.table.rows, bool)
+    # Where the stored rows cannot tell, the old watermark must. But it holds a time or an id without its partition.
+    lacks_partitions = bool(rows.key.time or rows.key.id) and bool(set(rows.key.machine) - {rows.dataset.group})
+    is_unsure = _is_unnamed(rows) if is_known.all() or lacks_partitions else np.ones(rows.table.rows, bool)
+    unknown = [batch for batch, piece in zip(batches, pieces, strict=True) if piece is None and lacks_partitions]
+    for model in {batch.model for batch in unknown}:
+        own = [batch for batch in unknown if batch.model == model]
+        card = ModelCard.load(registry.card_file(root, model))
+        found = unnamed_machines.scored_rows(rows.table, rows.key, card, [read_files(root, one.files) for one in own])
+        is_own = np.isin(numbers, [batch.number for batch in own])
+        keys[is_own] = rows.keys[found]
+        is_known[is_own] = found >= 0
     if is_unsure.any():
         is_unsure &= is_among(keys_format1.old_keys(rows.table, rows.dataset), load_keys(root, last.watermark))
     scored = np.concatenate([rows.keys[is_unsure], keys[is_known]])

@@ -23,6 +23,7 @@ from salvage.guard.results import GuardResult
 from salvage.guard.suite import load_suite, users_own
 from salvage.ingest import Ingested, ingest
 from salvage.pipeline import describe_scoring, live_accuracy, scoring_guards
+from salvage.pipeline.changed_history import with_changed_history
 from salvage.pipeline.new_rows import KeyedTable, current_watermark, input_hashes, unscored
 from salvage.pipeline.progress import report_progress
 from salvage.pipeline.second_pass import moved_to_second_pass
@@ -193,7 +194,7 @@ def _card(attempt: Attempt, scoring: ScoringPlan) -> ModelCard:
 
 
 def _model(attempt: Attempt, scoring: ScoringPlan) -> "Model":
-    from salvage.scoring.model import open_model  # a run with no new row need not load scikit-learn
+    from salvage.scoring.model import open_model  # a run with no new row need not load SciPy
 
     return open_model(attempt.root, _card(attempt, scoring), attempt.dataset.scoring.floor)
 
@@ -221,9 +222,10 @@ def _find_new_rows(attempt: Attempt, rows: KeyedTable, card: ModelCard) -> Scori
     table = rows.table
     scored = current_watermark(rows)
     is_unscored, has_changed = unscored(rows, scored)
-    is_new = is_unscored | has_changed
-    if not is_new.any():
+    if not (is_unscored | has_changed).any():
         return attempt.save(Skipped(reason=f"no row is new: all {table.rows:,} have been scored"))
+    has_changed |= with_changed_history(rows, scored, is_unscored | has_changed)
+    is_new = is_unscored | has_changed
     spans = zip(table.stored.parts, table.spans(), strict=True)
     require_intact(root, [part for part, span in spans if is_new[span.offset : span.offset + span.rows].any()])
 

@@ -13,6 +13,7 @@ from salvage.core.parts import IngestedTable
 from salvage.core.tables import Flags
 from salvage.guard.evidence import Evidence
 from salvage.guard.results import Check, GuardResult
+from salvage.guard.runner import validate
 from salvage.guard.suite import Rule, Suite
 from salvage.ingest import Ingested
 from salvage.store.attempt import Attempt
@@ -41,7 +42,6 @@ def guard_rows(attempt: Attempt, table: IngestedTable, is_new: Flags) -> None:
     rules = [rule for rule in attempt.load(Suite, "source").rules if not _is_about_learning(rule, dataset.target)]
     if not rules:
         return
-    from salvage.guard.validation import validate  # Great Expectations takes seconds to import
 
     # What only a prepare run finds is not set here, so a rule that reads it is skipped.
     parameters: dict[str, Any] = {name: None for rule in rules for name in rule.parameters.values()}
@@ -77,8 +77,6 @@ def _is_about_learning(rule: Rule, target: str | None) -> bool:
 
 
 def guard_scores(attempt: Attempt) -> None:
-    from salvage.guard.validation import validate  # Great Expectations takes seconds to import
-
     settings = attempt.dataset.scoring
     scores = attempt.load(Scores)
     sensors = attempt.load(SensorReport)

@@ -13,6 +13,7 @@ from salvage.dataset import Dataset
 from salvage.errors import InputError
 from salvage.pipeline import describe_training
 from salvage.pipeline.progress import report_progress
+from salvage.pipeline.promoting import approve, awaits_approval, decide, end, ending, keep_current, promote
 from salvage.scoring.fitting import fit_safeguards
 from salvage.store import registry
 from salvage.store.attempt import Attempt, Request, Skipped
@@ -21,7 +22,6 @@ from salvage.store.manifest import Manifest
 from salvage.store.publishing import require_intact
 from salvage.store.subsets import stored
 from salvage.store.training_records import (
-    Cause,
     Decision,
     Entry,
     ImputerFit,
@@ -30,7 +30,7 @@ from salvage.store.training_records import (
     TrainingPlan,
     TrainingRequest,
 )
-from salvage.training import candidates, model_files, promotion
+from salvage.training import candidates, model_files
 from salvage.training.assembly import fold_models
 from salvage.training.candidates import Fitted
 from salvage.training.data import TrainingData
@@ -39,6 +39,18 @@ from salvage.training.leaderboard import SERVED, make_leaderboard
 from salvage.training.members import Fitter
 from salvage.training.model import FittedModel
 from salvage.training.preparation import prepare
+
+__all__ = [
+    "approve",
+    "awaits_approval",
+    "compare",
+    "fit_candidate",
+    "keep_current",
+    "plan",
+    "promote",
+    "start",
+    "summary",
+]
 
 # Tasks run side by side, and the threads of OpenMP and BLAS spin while they wait for a core.
 _one_thread = threadpool_limits.wrap(limits=1)
@@ -63,7 +75,7 @@ def start(
 @_one_thread
 def plan(attempt: Attempt) -> TrainingPlan | Skipped:
     """Choose the rows and the folds, and fit and check the imputer."""
-    data = _data(attempt)
+    data = TrainingData.of(attempt)
     with attempt.stage("plan"):
         if data.manifest.task is None:
             return attempt.save(Skipped(reason=f"{attempt.dataset.name} has no target, so there is nothing to learn"))
@@ -77,24 +89,24 @@ def plan(attempt: Attempt) -> TrainingPlan | Skipped:
 @_one_thread
 def fit_candidate(attempt: Attempt, name: str) -> None:
     """Do one mapped task's share. `compare` fits the candidates that no task has fitted."""
-    if not _ending(attempt):
-        _fit(Fitter(_data(attempt)), name)
+    if not ending(attempt):
+        _fit(Fitter(TrainingData.of(attempt)), name)
 
 
 @_one_thread
 def compare(attempt: Attempt) -> Decision:
     """Score the candidates, store the ensemble as a model, and propose it if it should serve."""
-    ending = _ending(attempt)
-    if ending:
-        return ending
-    data = _data(attempt)
+    ended = ending(attempt)
+    if ended:
+        return ended
+    data = TrainingData.of(attempt)
     with attempt.stage("fit"):
         entries = _fit_all(data)
     with attempt.stage("compare"):
         model = data.fitted("model")
         _store(data, model, attempt.save(make_leaderboard(data, entries, model)))
-        decision = _decide(data, registry.ledger(attempt.root).last())
-        return attempt.save(decision) if decision.outcome == "proposed" else _end(attempt, decision)
+        decision = decide(attempt, registry.ledger(attempt.root).last())
+        return attempt.save(decision) if decision.outcome == "proposed" else end(attempt, decision)
 
 
 def summary(attempt: Attempt) -> list[str]:
@@ -104,69 +116,6 @@ def summary(attempt: Attempt) -> list[str]:
         *describe_training.imputation(attempt.load(ImputerFit)),
         *describe_training.decided(attempt.load(Decision), attempt.id),
     ]
-
-
-def awaits_approval(attempt: Attempt) -> bool:
-    decision = attempt.load(Decision)
-    return attempt.dataset.training.approval and decision.outcome == "proposed" and not decision.approved_by
-
-
-def approve(attempt: Attempt, user: str) -> None:
-    """Approve the proposed model. That also ends the hold of a rollback."""
-    attempt.save(attempt.load(Decision).model_copy(update={"approved_by": user}))
-
-
-@_one_thread
-def promote(attempt: Attempt) -> Decision:
-    """Put the proposed model in service. If another got there since the comparison, it is judged against that one."""
-    ending = _ending(attempt)
-    if ending:
-        return ending
-    if awaits_approval(attempt):
-        return keep_current(attempt, "it needs approval, and has none")
-    decision = attempt.load(Decision)
-    card = attempt.load(ModelCard)
-    with attempt.stage("promote"):
-        entries = registry.history(attempt.root)
-        while all(entry.model != card.id for entry in entries):
-            is_held = bool(entries) and entries[-1].action == "rollback" and not attempt.load(TrainingRequest).force
-            if (entries[-1].model if entries else None) != decision.current:
-                # Whoever approved did not know of a rollback that came afterwards.
-                approved_by = None if is_held else decision.approved_by
-                decision = _decide(_data(attempt), len(entries)).model_copy(update={"approved_by": approved_by})
-                if decision.outcome == "kept":
-                    return _end(attempt, decision)
-            if is_held and not decision.approved_by:
-                reason = (
-                    f"the rollback of {entries[-1].at:%Y-%m-%d %H:%M} UTC holds until someone approves or forces a "
-                    "promotion: `salvage train --approve`, `--force`, or the DAG's param `force`"
-                )
-                return keep_current(attempt, reason, "rollback")
-            registry.add(attempt.root, card, decision, len(entries))
-            entries = registry.history(attempt.root)
-        return _end(attempt, decision.model_copy(update={"outcome": "promoted"}))
-
-
-def keep_current(attempt: Attempt, reason: str, cause: Cause = "approval") -> Decision:
-    """End without a promotion."""
-    proposal = attempt.find(Decision) or Decision(outcome="kept", reason=reason)
-    kept = proposal.model_copy(update={"outcome": "kept", "reason": reason, "cause": cause})
-    return _ending(attempt) or _end(attempt, kept)
-
-
-def _data(attempt: Attempt) -> TrainingData:
-    return TrainingData(attempt, Manifest.of_run(attempt.root, attempt.load(TrainingRequest).run))
-
-
-def _ending(attempt: Attempt) -> Decision | None:
-    decision = attempt.find(Decision)
-    return decision if decision and decision.outcome != "proposed" else None
-
-
-def _end(attempt: Attempt, decision: Decision) -> Decision:
-    attempt.save(decision)
-    (attempt.folder / "work").remove()
-    return decision
 
 
 def _fit(fitter: Fitter, name: str) -> Fitted:
@@ -217,20 +166,3 @@ def _store(data: TrainingData, model: FittedModel, board: Leaderboard) -> None:
         ),
     )
     attempt.save(card)
-
-
-def _decide(data: TrainingData, number: int) -> Decision:
-    """Judge the new model by itself, and against the one that this entry of the history put in service."""
-    attempt = data.attempt
-    card = attempt.load(ModelCard)
-    current = registry.ledger(attempt.root).read(number).model if number else None
-    refusal = promotion.refusal(data, card)
-    if attempt.load(TrainingRequest).force and (current or refusal):
-        reason = f"it was forced, although {refusal.reason}" if refusal else "it was forced"
-        return Decision(outcome="proposed", reason=reason, current=current)
-    if refusal:
-        return refusal.model_copy(update={"current": current})
-    try:
-        return promotion.challenge(data, card, registry.in_service(attempt.root, number))
-    except InputError as error:
-        raise InputError(f"cannot compare with the model in service: {error}; or train with force") from None

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,9 @@ from salvage.training import model_files
 from salvage.training.metrics import Metric
 from salvage.training.model import Answers, FittedModel
 from salvage.training.windows import Window
+
+if TYPE_CHECKING:
+    from salvage.scoring.declared_gaps import GapRule
 
 Columns = Mapping[Any, Column]
 
@@ -64,9 +67,9 @@ class _Answered:
 class Model:
     """A trained model, as `load_model` returns it.
 
-    Its methods take a pandas, Arrow or Polars table and match columns by name. An absent sensor, a word among numbers
-    and a distrusted reading are gaps. They apply no markers or valid ranges (read files with `salvage.read`), and
-    publish nothing. `history` holds earlier rows: they show stuck sensors, and feed trailing statistics and fills.
+    Its methods take a pandas, Arrow or Polars table and match columns by name. An absent sensor, a word among numbers,
+    a distrusted reading, and what the training's `missing` and `range` rule out are gaps. They publish nothing.
+    `history` holds earlier rows: they show stuck sensors, and feed trailing statistics and fills.
 
     `score` takes its rows for consecutive readings. `predict` and `predict_proba` do so only if they have times or a
     history, so that a table which varies one sensor and holds the others, as for a what-if, has no stuck sensors.
@@ -81,6 +84,7 @@ class Model:
     fitted: FittedModel
     safeguards: Safeguards
     floor: float
+    dataset: Dataset
 
     def __repr__(self) -> str:
         return f"Model(id={self.id!r}, features={len(self.features)}, classes={self.classes})"
@@ -139,6 +143,10 @@ class Model:
             return scores.to_pandas().set_axis(rows.index)
         return type(rows)(scores) if type(rows).__module__.startswith("polars") else scores
 
+    def answer_columns(self, columns: Columns, own: Flags | slice, history: Columns | None) -> Floats:
+        """Return only the quantities or probabilities of `score_columns`."""
+        return self._answer(columns, own, history).values
+
     def score_columns(self, columns: Columns, own: Flags | slice, history: Columns | None) -> Scored:
         """Score the `own` rows of these columns. The others are context, as those of `history` are."""
         answered = self._answer(columns, own, history)
@@ -184,14 +192,27 @@ class Model:
         return Readings(values, statuses, series, len(values) - len(encoded[-1]))
 
     def _columns(self, rows: Any, history: Any) -> tuple[Columns, Columns | None]:
-        columns = _by_name(rows)
+        columns = self._by_name(rows)
         require_a_feature(self.features, columns, "the table")
         for name in self.features:
             if name not in columns or pa.types.is_floating(columns[name].type):
                 continue
             if name not in self.fitted.encoder.levels and is_text(value_type(columns[name].type)):
                 self._report_words(name, columns[name])
-        return columns, None if history is None else _by_name(history)
+        return columns, None if history is None else self._by_name(history)
+
+    def _by_name(self, table: Any) -> dict[str, Column]:
+        columns = {str(name): column for name, column in named_columns(table).items()}
+        return columns | {name: rule.apply(columns[name]) for name, rule in self._gap_rules.items() if name in columns}
+
+    @cached_property
+    def _gap_rules(self) -> "dict[str, GapRule]":
+        if not any(feed.missing or feed.columns or feed.range for feed in [self.dataset, *self.dataset.join]):
+            return {}
+        from salvage.scoring.declared_gaps import gap_rules  # it loads ingest
+
+        names = self.features + ([self.fitted.correction.target] if self.fitted.correction else [])
+        return gap_rules(self.dataset, {name: name not in self.fitted.encoder.levels for name in names})
 
     def _report_words(self, name: str, column: Column) -> None:
         is_word = np.isnan(self.fitted.encoder.encode({name: column}, [name])[:, 0]) & observed_flags(column)
@@ -246,15 +267,12 @@ def alarm_flags(metric: Metric, classes: np.ndarray) -> Flags:
     return classes != metric.shares.argmax() if metric.positive is None else classes == metric.positive
 
 
-def _by_name(table: Any) -> dict[str, Column]:
-    return {str(name): column for name, column in named_columns(table).items()}
-
-
 def open_model(root: Location, card: ModelCard, floor: float | None = None) -> Model:
     """A model of format 1 has no safeguards: it distrusts no reading, and gives no intervals."""
     fitted = model_files.open_fitted(root, card)
     safeguards = card.safeguards or Safeguards(sensors=[SensorReference(name=name) for name in fitted.features])
-    return Model(card.id, fitted, safeguards, Dataset.parse(card.settings).scoring.floor if floor is None else floor)
+    dataset = Dataset.parse(card.settings)
+    return Model(card.id, fitted, safeguards, dataset.scoring.floor if floor is None else floor, dataset)
 
 
 def load_model(out_dir: Place, id: str | None = None, *, estimator: str | None = None) -> Model:

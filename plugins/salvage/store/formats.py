@@ -6,7 +6,7 @@ Opening a file runs none of its content.
 
 import io
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from datetime import timedelta
 from threading import Lock
@@ -33,12 +33,12 @@ def dump(fitted: Any, dump_foreign: Callable[[Any], bytes]) -> bytes:
     return content.getvalue()
 
 
-def load(file: Location, classes: Iterable[Any], load_foreign: Callable[[bytes], Any]) -> Any:
-    """Open a file that may hold these classes. A dataclass field that the file lacks takes its default."""
+def load(file: Location, class_of: Callable[[str], Any], load_foreign: Callable[[bytes], Any]) -> Any:
+    """Open a file. `class_of` gives the class for a `stored_as`. A field that the file lacks takes its default."""
     content = file.fs.cat_file(file.path)
     try:
         with ZipFile(io.BytesIO(content)) as archive:
-            reader = _Reader(archive, {kind.stored_as: kind for kind in classes}, load_foreign)
+            reader = _Reader(archive, class_of, load_foreign)
             return reader.decode(json.loads(archive.read(_INDEX)))
     except (BadZipFile, KeyError, TypeError) as error:
         raise InputError(f"{file} is damaged, or a newer Salvage wrote it ({error!r}); restore it or upgrade") from None
@@ -78,7 +78,7 @@ class _Writer:
 @dataclass(frozen=True)
 class _Reader:
     archive: ZipFile
-    classes: dict[str, Any]
+    class_of: Callable[[str], Any]
     load_foreign: Callable[[bytes], Any]
 
     def decode(self, node: Any) -> Any:
@@ -95,7 +95,7 @@ class _Reader:
             case {"pairs": pairs}:
                 return dict(self.decode(pairs))
             case {"object": [name, state]}:
-                return restore(self.classes[name], {key: self.decode(item) for key, item in state.items()})
+                return restore(self.class_of(name), {key: self.decode(item) for key, item in state.items()})
             case {"foreign": name}:
                 return self.load_foreign(self.archive.read(name))
         return node

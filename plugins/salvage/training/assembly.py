@@ -8,7 +8,6 @@ import numpy as np
 from salvage.core.rows import Rows
 from salvage.core.tables import Flags
 from salvage.impute import Imputer
-from salvage.store.training_records import ImputerFit
 from salvage.training.correction import Correction, Points, correction_options
 from salvage.training.data import TrainingData
 from salvage.training.ensemble import Ensemble, known_to, predict_rows
@@ -36,7 +35,6 @@ def assemble(
     width = len(data.encoder.names)
     sensors = columns[columns < width]
     encoder = data.encoder.select(sensors)
-    errors = {column["name"]: column["badness"] for column in data.attempt.load(ImputerFit).columns}
     reliance = ensemble.reliance[sensors]
     return FittedModel(
         encoder=encoder,
@@ -45,7 +43,7 @@ def assemble(
         metric=metric,
         classes=data.plan.classes,
         reliance=reliance if reliance.any() else np.full(len(sensors), 1 / len(sensors)),
-        imputation_error=np.array([errors.get(name, 1.0) for name in encoder.names]),
+        imputation_error=np.array([data.imputation_errors.get(name, 1.0) for name in encoder.names]),
         clock=data.fitted("clock"),
         derived=[data.derived[at - width] for at in columns[columns >= width]],
         correction=correction,

@@ -43,13 +43,14 @@ def _fit_alone(fitter: Fitter, candidate: Candidate) -> Entry:
     recipe = Recipe(candidate.name, learner, columns, "filled" if candidate.name == "impute_everything" else "complete")
     if candidate.name == "nan_native_boosting":
         recipe = Recipe(candidate.name, "boosting", columns)
+    fitter.prefetch([recipe], served=False)
     predictors = [
         Predictor([member], data.classes, None, len(data.encoder.names)) for member in fitter.in_folds(recipe)
     ]
     data.save_arrays(**{candidate.name: out_of_fold(data, predictors)})
     rows = len(data.target)
     if recipe.rows == "complete":
-        rows -= np.isnan(data.inputs)[:, columns].any(axis=1).sum()
+        rows = data.is_observed[:, columns].all(axis=1).sum()
     dead = [sensor for sensor in data.plan.dead if sensor in candidate.columns]
     return Entry(name=candidate.name, kind=candidate.kind, rows=rows, columns=len(columns), dead=dead)
 

@@ -3,7 +3,7 @@
 import io
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from salvage.core.rows import Rows
 from salvage.core.storage import Location
 from salvage.core.tables import Flags
 from salvage.store.attempt import Attempt
+from salvage.store.formats import parsing_arrays
 from salvage.store.manifest import Manifest
 from salvage.store.subsets import held_out_flags
-from salvage.store.training_records import TrainingPlan
+from salvage.store.training_records import ImputerFit, TrainingPlan, TrainingRequest
 from salvage.training import model_files
 from salvage.training.features import Columns, Encoder, Matrix
 from salvage.training.folds import Folds
@@ -30,6 +31,10 @@ class TrainingData:
 
     attempt: Attempt
     manifest: Manifest
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> Self:
+        return cls(attempt, Manifest.of_run(attempt.root, attempt.load(TrainingRequest).run))
 
     @property
     def folder(self) -> Location:
@@ -74,6 +79,14 @@ class TrainingData:
     def inputs(self) -> Matrix:
         """The features with their gaps, and then the derived columns."""
         return self.array("inputs")
+
+    @cached_property
+    def is_observed(self) -> Flags:
+        return ~np.isnan(self.inputs)
+
+    @cached_property
+    def imputation_errors(self) -> dict[str, float]:
+        return {column["name"]: column["badness"] for column in self.attempt.load(ImputerFit).columns}
 
     @cached_property
     def filled(self) -> Matrix:
@@ -130,7 +143,7 @@ class TrainingData:
         return flags
 
     def array(self, name: str) -> Any:
-        with (self.folder / f"{name}.npy").open() as file:
+        with (self.folder / f"{name}.npy").open() as file, parsing_arrays:
             return np.load(file, allow_pickle=False)
 
     def save_arrays(self, **arrays: Any) -> None:

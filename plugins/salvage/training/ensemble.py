@@ -13,6 +13,7 @@ from salvage.core.tables import Flags
 from salvage.training.blending import ABSENT, Votes, first_blend, sample_by_class, tune
 from salvage.training.data import TrainingData
 from salvage.training.features import Columns, Matrix
+from salvage.training.filling import fills_gaps
 from salvage.training.learners import FitError
 from salvage.training.members import Fitter, Recipe
 from salvage.training.predictor import Blend, Fallback, Member, Predictor, lacks
@@ -129,14 +130,9 @@ def out_of_fold(data: TrainingData, predictors: list[Predictor]) -> Matrix:
     return np.vstack([predict_rows(data, predictor, data.fold_rows(fold)) for fold, predictor in enumerate(predictors)])
 
 
-def fills_gaps(data: TrainingData) -> bool:
-    """Whether members get filled rows. The default learners do without, unless the user has chosen how to fill."""
-    dataset = data.attempt.dataset
-    return bool(dataset.training.estimator) or dataset.imputation.method != "auto"
-
-
 def _predictor(data: TrainingData, members: list[Member], blend: Blend | None = None) -> Predictor:
-    return Predictor(members, data.classes, blend, len(data.encoder.names) if fills_gaps(data) else 0)
+    fillable = len(data.encoder.names) if fills_gaps(data.attempt.dataset) else 0
+    return Predictor(members, data.classes, blend, fillable)
 
 
 def _inputs(

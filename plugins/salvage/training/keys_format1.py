@@ -79,22 +79,28 @@ def identifying_columns(table: IngestedTable, key: RowKey, target: str | None) -
 
 def stored_rows(old: IngestedTable, names: list[str], rows: Flags) -> pa.Table | None:
     """Return these rows of an earlier table in those of the columns that it has, or None if it has been removed."""
-    present = [name for name in names if name in old.schema.names]
+    stored = set(old.schema.names)
+    present = [name for name in names if name in stored]
     try:
         return gather(old, present, rows) if present else None
     except FileNotFoundError:
         return None
 
 
-def todays_keys(pieces: list[pa.Table], table: IngestedTable, key: RowKey, target: str | None, keys: Keys) -> Keys:
-    """Return today's keys for rows as format 1 read them. `keys` are those of `table`."""
+def todays_hashes(pieces: list[pa.Table], table: IngestedTable, key: RowKey, target: str | None) -> Keys:
+    """Hash rows that format 1 read as today's `table` would. Repeated keys are not told apart."""
     columns = {}
     for name in identifying_columns(table, key, target):
         today = plain(table.read([name])[0])
         chunks = [_as_read_today(name, piece, today, is_key=name in key.columns) for piece in pieces]
         columns[name] = pa.chunked_array(chunks)
     rows = sum(map(len, pieces))
-    hashes = key.hashes(pa.table(columns)) if key.time or key.id else value_hashes(columns, rows)
+    return key.hashes(pa.table(columns)) if key.time or key.id else value_hashes(columns, rows)
+
+
+def todays_keys(pieces: list[pa.Table], table: IngestedTable, key: RowKey, target: str | None, keys: Keys) -> Keys:
+    """Return today's keys for rows as format 1 read them. `keys` are those of `table`."""
+    hashes = todays_hashes(pieces, table, key, target)
     # A row that stood twice then, and stands once today, gets the same key twice.
     _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
     found = numbered(hashes)

@@ -57,8 +57,8 @@ class Kernel:
         return axes[:, kept] / np.sqrt(spectrum[kept])
 
     def _closeness(self, points: Matrix) -> Matrix:
-        exponent = 2 * points @ self.centers.T
-        exponent -= (points**2).sum(axis=1, keepdims=True)
+        exponent = points @ (2 * self.centers.T)
+        exponent -= np.einsum("rc,rc->r", points, points)[:, None]
         exponent -= (self.centers**2).sum(axis=1)
         return np.exp(exponent, out=exponent)
 
@@ -154,36 +154,35 @@ class _Ridge:
         self.penalties = penalties
         self.center = weights @ design / len(design)
         self.design = design - self.center
-        self.weighted = self.design * weights[:, None]
-        self.stretches = np.array_split(np.arange(len(design)), min(_PENALTY_FOLDS, len(design)))
-        grams = [self.weighted[rows].T @ self.design[rows] for rows in self.stretches]
+        parts = np.array_split(np.arange(len(design)), min(_PENALTY_FOLDS, len(design)))
+        self.stretches = [slice(rows[0], rows[-1] + 1) for rows in parts]
+        # numpy multiplies a matrix by its own transpose in half the time.
+        scaled = (self.design[rows] * np.sqrt(weights[rows, None]) for rows in self.stretches)
+        grams = [part.T @ part for part in scaled]
         self.gram = np.sum(grams, axis=0)
         self.decompositions = [np.linalg.eigh(self.gram - gram) for gram in grams]
 
     def choose(self, outcomes: Matrix) -> tuple[float, Matrix]:
         """Return the best penalty, and its predictions for the rows left out."""
         mean = self.weights @ outcomes / len(outcomes)
-        moments = self.weighted.T @ (outcomes - mean)
+        weighted = self.weights[:, None] * (outcomes - mean)
+        moments = self.design.T @ weighted
         paths = []
         for rows, (spectrum, axes) in zip(self.stretches, self.decompositions, strict=True):
-            rotated = axes.T @ (moments - self.weighted[rows].T @ (outcomes[rows] - mean))
-            paths.append([axes @ (rotated / (spectrum[:, None] + penalty)) for penalty in self.penalties])
-        parts = [self.design[rows] for rows in self.stretches]
-
-        def predictions(at: int) -> Matrix:
-            return mean + np.vstack([part @ path[at] for part, path in zip(parts, paths, strict=True)])
-
-        best = min(range(len(self.penalties)), key=lambda at: self.error(predictions(at), outcomes))
-        return float(self.penalties[best]), predictions(best)
+            rotated = axes.T @ (moments - self.design[rows].T @ weighted[rows])
+            shrunk = np.hstack([rotated / (spectrum[:, None] + penalty) for penalty in self.penalties])
+            paths.append(self.design[rows] @ (axes @ shrunk))
+        predictions = [mean + part for part in np.hsplit(np.vstack(paths), len(self.penalties))]
+        best = min(range(len(self.penalties)), key=lambda at: self.error(predictions[at], outcomes))
+        return float(self.penalties[best]), predictions[best]
 
     def error(self, predictions: Matrix, outcomes: Matrix) -> float:
         return float((self.weights @ (predictions - outcomes) ** 2).sum() / len(outcomes))
 
     def solve(self, outcomes: Matrix, penalty: float) -> tuple[Matrix, Matrix]:
         mean = self.weights @ outcomes / len(outcomes)
-        coefficients = np.linalg.solve(
-            self.gram + penalty * np.eye(len(self.gram)), self.weighted.T @ (outcomes - mean)
-        )
+        moments = self.design.T @ (self.weights[:, None] * (outcomes - mean))
+        coefficients = np.linalg.solve(self.gram + penalty * np.eye(len(self.gram)), moments)
         return coefficients, mean - self.center @ coefficients
 
 

@@ -25,7 +25,8 @@ _LINEAR_CATEGORIES = 50
 _LINEAR_SUBSETS = 2
 NAMED_SUBSETS = 4
 _THREADS = 4
-_THREADED_CELLS = 10_000_000
+_THREADED_CELLS = 40_000_000
+"""Each fit copies its cells, so those that run side by side have at most this many between them."""
 
 
 @dataclass(frozen=True)
@@ -57,18 +58,20 @@ class Fitter:
     def prefetch(self, recipes: list[Recipe], served: bool = True) -> None:
         """Fit these members of every fold side by side, so that later calls find them done.
 
-        A user's estimator is left out, as it may not be safe in threads. So is a large table, to save memory.
+        A user's estimator is left out, as it may not be safe in threads.
         """
         data = self.data
-        if data.inputs.size > _THREADED_CELLS:
+        rows, width = data.inputs.shape
+        threads = min(_THREADS, cpu_count(), _THREADED_CELLS // (rows * min(width, _WIDEST)))
+        if threads < 2:
             return
         row_sets = list(data.folds.learns[::-1])  # the slowest first
         if served:
             row_sets.insert(0, np.ones(len(data.target), bool))
         for allowed in row_sets:
             self.information(allowed)
-        # Threads that each silence warnings can leave them silenced. The outer context puts that right.
-        with warnings.catch_warnings(), ThreadPoolExecutor(min(_THREADS, cpu_count())) as pool:
+        # Threads that each silence warnings undo each other's filters, so they are silenced here for all.
+        with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
             for allowed, recipe in product(row_sets, recipes):
                 if recipe.learner != "named":
                     pool.submit(self.fit, recipe, allowed)  # a fit that fails does so again when it is asked for
@@ -93,7 +96,7 @@ class Fitter:
         columns, rows = self._choose(recipe, allowed)
         if not len(columns) or not rows.any():
             raise FitError("it has no rows to learn from" if len(columns) else "it has no columns to learn from")
-        is_filled = recipe.rows == "filled" and bool(np.isnan(self.data.inputs[np.ix_(rows, columns)]).any())
+        is_filled = recipe.rows == "filled" and not self.data.is_observed[:, columns][rows].all()
         key = recipe.learner, columns.tobytes(), np.packbits(rows).tobytes(), is_filled
         if key not in self._members:
             self._members[key] = self._fit(recipe.learner, columns, rows, is_filled)
@@ -121,7 +124,7 @@ class Fitter:
         if is_linear:
             categories = most_informative(columns[is_category], information, _LINEAR_CATEGORIES)
             columns = np.union1d(columns[~is_category], categories)
-        observed = ~np.isnan(self.data.inputs)[:, columns]
+        observed = self.data.is_observed[:, columns]
         if is_linear:  # to one-hot codes, a missing category is just none of the levels
             observed |= self.data.is_category[columns]
         if recipe.rows == "covering":

@@ -1,6 +1,5 @@
 """Scores with intervals, and the differences between two models on the same rows."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,9 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
-from sklearn import metrics
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags
 
 from salvage.core.tables import Flags
 from salvage.errors import InputError, unknown_name
@@ -20,8 +16,6 @@ from salvage.training.features import Matrix
 FEWEST_ROWS = 20
 FEWEST_CLASS_ROWS = 5
 _AUCS = ("roc_auc", "roc_auc_ovr")
-# Told the classes, these also work on rows that lack one.
-_LOSSES = {"neg_log_loss": metrics.log_loss, "neg_brier_score": metrics.brier_score_loss}
 # How far the predicted class leans to the rare ones: 0 is best for accuracy, and 1 for the mean recall.
 _LEAN = {"accuracy": 0.0, "balanced_accuracy": 1.0, "recall_macro": 1.0}
 _USUAL_LEAN = 0.5
@@ -50,7 +44,9 @@ class Metric:
         return cls(card.plan.metric, shares, classes.index(alarms.positive), alarms.threshold)
 
     def check(self) -> None:
-        known = metrics.get_scorer_names()
+        from sklearn.metrics import get_scorer_names
+
+        known = get_scorer_names()
         if self.name not in known:
             raise InputError(f"training.metric: {unknown_name('scikit-learn scorer', self.name, known)}")
         target = np.arange(len(self.shares), dtype=float).repeat(2) if len(self.shares) else np.array([0.5, 1.5, 2.5])
@@ -89,38 +85,15 @@ class Metric:
             return 1 - self.error(target, answers) ** 2 / target.var() if target.var() else np.nan
         if classes == 2 and self.positive == 0:  # scikit-learn takes the second class to be the positive one
             return replace(self, shares=self.shares[::-1], positive=1)(1 - target, answers[:, ::-1])
-        scorer = metrics.get_scorer(self.name)
-        if classes and self.name in _LOSSES:
-            options = {"response_method": "predict_proba", "greater_is_better": False, "labels": range(classes)}
-            scorer = metrics.make_scorer(_LOSSES[self.name], **options)
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                return float(scorer(_Answered(self), answers, target.astype(int) if classes else target))
-        except (ValueError, AttributeError):
-            return np.nan
+        from salvage.training import scorers  # the default metrics need not wait for scikit-learn to load
+
+        return scorers.score(self.name, classes, self.predict, target, answers)
 
 
 def default_metric(classes: int) -> str:
     if not classes:
         return "r2"
     return "roc_auc" if classes == 2 else "roc_auc_ovr"
-
-
-class _Answered(BaseEstimator):
-    """Lets a scorer, which wants an estimator, read answers that are known already."""
-
-    def __init__(self, metric: Metric) -> None:
-        self.metric = metric
-        self.classes_ = np.arange(len(metric.shares))
-
-    def __sklearn_tags__(self) -> Tags:
-        return replace(super().__sklearn_tags__(), estimator_type="classifier" if len(self.classes_) else "regressor")
-
-    def predict(self, answers: Matrix) -> Matrix:
-        return self.metric.predict(answers)
-
-    def predict_proba(self, answers: Matrix) -> Matrix:
-        return answers
 
 
 def _mean_auc(target: Matrix, answers: Matrix) -> float:

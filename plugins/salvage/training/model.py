@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow as pa
 from salvage.core.parts import IngestedTable
 from salvage.core.rows import Rows
 from salvage.core.tables import Flags, named_columns, row_count
-from salvage.impute import CONTEXT_ROWS, Imputer
+from salvage.impute import CONTEXT_ROWS
 from salvage.impute.cells import read_numbers
 from salvage.store.training_records import Label
 from salvage.training.correction import Correction, Points
@@ -22,6 +22,9 @@ from salvage.training.predictor import Predictor
 from salvage.training.series import Clock, Series, Table
 from salvage.training.trailing import Derived, derive
 from salvage.training.windows import Window, windows_with_history
+
+if TYPE_CHECKING:
+    from salvage.impute import Imputer
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class FittedModel:
     stored_as = "fitted_model"
 
     encoder: Encoder
-    imputer: Imputer | None
+    imputer: "Imputer | None"
     """None where no member ever needs a filled value."""
     predictor: Predictor
     metric: Metric
@@ -75,6 +78,11 @@ class FittedModel:
         """How many earlier rows of a machine can change an answer, apart from those that the imputer borrows from."""
         reach = max((column.reach for column in self.derived), default=0)
         return reach + (self.correction.reach if self.correction else 0)
+
+    @property
+    def history_rows(self) -> int:
+        """The same, with those that the imputer borrows from."""
+        return self.context_rows + (CONTEXT_ROWS if self.imputer and self.imputer.uses_neighbours_ else 0)
 
     @property
     def positive(self) -> int | None:
@@ -122,7 +130,8 @@ class FittedModel:
         self, table: IngestedTable, wanted: Flags, min_context: int = 0, extra_columns: Sequence[str] = ()
     ) -> Iterator[Window]:
         """Read the wanted rows of a table of any size in pieces, each with the past that `answer` needs."""
-        names = [name for name in dict.fromkeys([*self.columns, *extra_columns]) if name in table.schema.names]
+        present = set(table.schema.names)
+        names = [name for name in dict.fromkeys([*self.columns, *extra_columns]) if name in present]
         recalled = {column.sensor for column in self.derived} | {
             *extra_columns,
             *(self.clock.columns if self.clock else ()),

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from salvage import impute
 from salvage.core.storage import Location
-from salvage.impute import Imputer
 from salvage.store import formats
 from salvage.store.publishing import require_intact
 from salvage.store.training_records import ModelCard
@@ -21,8 +21,8 @@ from salvage.training.series import Clock
 from salvage.training.trailing import Derived
 from salvage.training.trees import Trees
 
-STORED_CLASSES = (
-    *(FittedModel, Encoder, Imputer, Metric, Clock, Derived, Correction),
+STORED_CLASSES: tuple[Any, ...] = (
+    *(FittedModel, Encoder, Metric, Clock, Derived, Correction),
     *(Predictor, Blend, Fallback, Member),
     *(Trees, Linear, Kernel, Scaler, Constant, NamedEstimator),
 )
@@ -32,13 +32,15 @@ def dump(fitted: Any) -> bytes:
     return formats.dump(fitted, estimator_files.dump)
 
 
-def load(file: Location, also: Sequence[type] = ()) -> Any:
+def load(file: Location, also: Sequence[Any] = ()) -> Any:
     """Open a model or an imputer of any format. The file may hold the classes in `also` too."""
     if file.name.endswith(".skops"):
         from salvage.training import format1
 
         return format1.load(file)
-    return formats.load(file, (*STORED_CLASSES, *also), estimator_files.load)
+    classes = {kind.stored_as: kind for kind in (*STORED_CLASSES, *also)}
+    # Only a file that holds an imputer waits for scikit-learn to load.
+    return formats.load(file, lambda name: impute.Imputer if name == "imputer" else classes[name], estimator_files.load)
 
 
 def open_fitted(root: Location, card: ModelCard) -> FittedModel:

@@ -1,6 +1,7 @@
 """The plan stage: choose the rows and folds, turn them into numbers, and list the candidates."""
 
 from datetime import timedelta
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,7 @@ BASELINES = ("row_deletion", "column_deletion", "impute_everything", "nan_native
 _SAMPLED_CLASS_ROWS = 20
 _TRAILED_SENSORS = 24
 _SMOOTHED_ROWS = 16
+_READ_CELLS = 4_000_000
 # A sensor is dead if it has no value in the newest rows, where its earlier rate would have given this many.
 _DEAD_READINGS = 10
 _NEWEST_ROWS = 20
@@ -62,7 +64,9 @@ def prepare(data: TrainingData) -> TrainingPlan:
     width = len(names) + has_time_role * min(len(names), _TRAILED_SENSORS) * sum(map(len, WINDOWS.values()))
     chosen = sample(labelled, target, bool(classes), min(settings.max_rows, MAX_CELLS // width))
     rows = np.flatnonzero(chosen)
-    delay = (settings.label_delay or timedelta(0)) / timedelta(microseconds=1)
+    # A result that is stamped some time after its row cannot have been known sooner.
+    lag = dataset.labels.lag if dataset.labels else timedelta(0)
+    delay = (lag if settings.label_delay is None else settings.label_delay) / timedelta(microseconds=1)
     folds = make_folds(roles.take(rows), key, target[rows], None if times is None else times[rows], delay)
     order = np.lexsort((folds.start, folds.blocks))
     folds = _reordered(folds, order)
@@ -176,8 +180,17 @@ def _derive(
 ) -> tuple[list[Derived], Matrix]:
     """Return every derived column that these rows could learn from. Validation decides which are kept."""
 
+    # Each read opens every part, so several sensors share one, as far as memory allows.
+    at_once = max(1, _READ_CELLS // table.rows)
+
+    @lru_cache(1)
+    def read_group(first: int) -> Matrix:
+        group = sensors[first : first + at_once]
+        return encoder.encode(named_columns(table.read(group)), group)
+
     def read(sensor: str) -> Matrix:
-        return encoder.encode(named_columns(table.read([sensor])), [sensor])[:, 0]
+        at = sensors.index(sensor)
+        return read_group(at - at % at_once)[:, at % at_once]
 
     # A window is of use only if most rows have that many before them.
     usual_depth = np.median(series.depth[series.places[rows]])

@@ -3,6 +3,7 @@
 In this form they open after any upgrade, and answer without the library that fitted them.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,30 +11,33 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from salvage.core.jit import kernel
+from salvage.core.jit import kernel, may_interpret
 from salvage.training.features import Matrix
 
 Indices = NDArray[np.uint32]  # numba checks a signed index for being negative
 
 # They go down a tree side by side, so that the processor need not wait for any one of them.
 _ROWS_AT_ONCE = 128
-# Up to this many rows, numpy is quick enough, and a command need not wait for numba to load.
+# Up to this many rows, numpy is as quick as the kernel.
 _FEW_ROWS = 16
+# numpy takes so many steps down a tree in the time of one interpreted step. Few enough need not wait for numba to load.
+_STEPS_AT_ONCE = 10
 # The bits of LightGBM's `decision_type`.
 _GAPS_GO_LEFT = 2
 _HAS_SEEN_GAPS = 8
 
 
 @dataclass(frozen=True)
-class _Tree:
-    """The nodes of one tree, the root first. A leaf is its own child."""
+class _Nodes:
+    """The nodes of all trees, tree after tree. Each tree's root comes first."""
 
+    sizes: NDArray[np.intp]
     children: NDArray[np.intp]
+    """Counted from the tree's root. Negative for a leaf."""
     feature: NDArray[np.intp]
     threshold: Matrix
     gaps_go_left: NDArray[np.bool_]
     value: Matrix
-    depth: int
 
 
 @dataclass
@@ -47,6 +51,7 @@ class Trees:
     roots: Indices
     depths: NDArray[np.intp]
     children: Indices
+    """A leaf is its own child."""
     columns: NDArray[np.intp]
     """Those that some node reads."""
     feature: Indices
@@ -58,34 +63,39 @@ class Trees:
     @classmethod
     def of_booster(cls, booster: Any, classes: NDArray[np.intp]) -> Self:
         """Copy a LightGBM booster, from its documented text format."""
-        blocks = booster.model_to_string().partition("end of trees")[0].split("\nTree=")[1:]
+        text = booster.model_to_string().partition("end of trees")[0]
         baseline = np.zeros(booster.num_model_per_iteration())
-        return cls._of([_boosted_tree(block) for block in blocks], classes, baseline)
+        return cls._of(_boosted_nodes(text), classes, baseline)
 
     @classmethod
     def of_forest(cls, forest: Any, classes: NDArray[np.intp], baseline: Matrix, share: float) -> Self:
         """Copy a scikit-learn forest. The answer is `baseline` plus this share of the trees' mean."""
         weight = share / len(forest.estimators_)
-        return cls._of([_forest_tree(one.tree_, weight) for one in forest.estimators_], classes, baseline)
+        return cls._of(_forest_nodes([one.tree_ for one in forest.estimators_], weight), classes, baseline)
 
     @classmethod
-    def _of(cls, trees: list[_Tree], classes: NDArray[np.intp], baseline: Matrix) -> Self:
-        sizes = np.array([len(tree.feature) for tree in trees])
-        roots = sizes.cumsum() - sizes
-        children = np.concatenate([tree.children for tree in trees]) + roots.repeat(sizes)[:, None]
-        columns, feature = np.unique(np.concatenate([tree.feature for tree in trees]), return_inverse=True)
-        gaps_go_left = np.concatenate([tree.gaps_go_left for tree in trees])
-        threshold = np.concatenate([tree.threshold for tree in trees])
+    def _of(cls, nodes: _Nodes, classes: NDArray[np.intp], baseline: Matrix) -> Self:
+        roots = nodes.sizes.cumsum() - nodes.sizes
+        is_leaf = nodes.children[:, 0] < 0
+        children = nodes.children + roots.repeat(nodes.sizes)[:, None]
+        children[is_leaf] = np.flatnonzero(is_leaf)[:, None]
+        depths = np.zeros(len(children), np.intp)
+        splits = roots[~is_leaf[roots]]
+        while len(splits):
+            below = children[splits]
+            depths[below] = depths[splits, None] + 1
+            splits = below[~is_leaf[below]]
+        columns, feature = np.unique(np.where(is_leaf, 0, nodes.feature), return_inverse=True)
         return cls(
             classes_=classes,
             baseline=baseline,
             roots=roots.astype(np.uint32),
-            depths=np.array([tree.depth for tree in trees], np.intp),
+            depths=np.maximum.reduceat(depths, roots),
             children=children.astype(np.uint32),
             columns=columns,
-            feature=(feature + len(columns) * gaps_go_left).astype(np.uint32),
-            threshold=threshold.clip(max=np.finfo(float).max),  # infinite where only gaps go right
-            value=np.concatenate([tree.value for tree in trees]),
+            feature=(feature + len(columns) * nodes.gaps_go_left).astype(np.uint32),
+            threshold=nodes.threshold.clip(max=np.finfo(float).max),  # infinite where only gaps go right
+            value=nodes.value,
         )
 
     def predict(self, values: Matrix) -> Matrix:
@@ -93,9 +103,11 @@ class Trees:
         values = np.ascontiguousarray(values[:, self.columns], float)
         totals = np.tile(self.baseline, (len(values), 1))
         leaf_values = self.value.reshape(len(self.value), -1)
-        if len(values) <= _FEW_ROWS:
+        steps = len(values) * len(self.roots) * self.depths.max()
+        if len(values) <= _FEW_ROWS or may_interpret(steps / _STEPS_AT_ONCE):
             leaves = leaf_values[self._leaves(values)].reshape(len(values), -1, totals.shape[1])
-            return totals + leaves.sum(axis=1)
+            # Added in the kernel's order, so that both give the same bits.
+            return np.concatenate([totals[:, None], leaves], axis=1).cumsum(axis=1)[:, -1]
         trees = self.roots, self.depths, self.children, self.feature, self.threshold, leaf_values
         cells = np.empty((_ROWS_AT_ONCE, 2 * len(self.columns)))
         _add_leaves(values, trees, cells, np.empty(_ROWS_AT_ONCE, np.uint32), totals)
@@ -125,46 +137,49 @@ def probabilities(margins: Matrix) -> Matrix:
     return softmax(margins, axis=1)
 
 
-def _boosted_tree(block: str) -> _Tree:
-    fields = dict(line.split("=") for line in block.splitlines() if "=" in line)
-
+def _boosted_nodes(text: str) -> _Nodes:
     def numbers(name: str, kind: type = np.intp) -> NDArray[Any]:
-        return np.array(fields[name].split(), kind)
+        return np.array(" ".join(re.findall(f"\n{name}=(.*)", text)).split(), kind)
 
-    leaf_values = numbers("leaf_value", float)
-    splits = len(leaf_values) - 1
-    # LightGBM numbers the leaves -1, -2 and so on. Here they follow the splits.
+    splits = numbers("num_leaves") - 1
+    sizes = 2 * splits + 1
+    is_split = np.repeat(np.tile([True, False], len(sizes)), np.column_stack([splits, splits + 1]).ravel())
+
+    def of_nodes(of_splits: NDArray[Any], of_leaves: Any) -> NDArray[Any]:
+        values = np.empty((len(is_split), *of_splits.shape[1:]), of_splits.dtype)
+        values[is_split] = of_splits
+        values[~is_split] = of_leaves
+        return values
+
+    # LightGBM numbers a tree's leaves -1, -2 and so on. Here they follow its splits.
     children = np.column_stack([numbers("left_child"), numbers("right_child")])
-    children = np.where(children < 0, splits + ~children, children)
-    depth = np.zeros(splits + len(leaf_values), np.intp)
-    for node, (left, right) in enumerate(children.tolist()):
-        depth[left] = depth[right] = depth[node] + 1
+    children = np.where(children < 0, splits.repeat(splits)[:, None] + ~children, children)
     # LightGBM would read a gap as 0 in a column that had none in training. Going with most rows is the safer guess.
-    rows = np.concatenate([numbers("internal_count"), numbers("leaf_count")])
+    roots = (sizes.cumsum() - sizes).repeat(splits)
+    left_rows, right_rows = of_nodes(numbers("internal_count"), numbers("leaf_count"))[roots + children.T]
     decision = numbers("decision_type")
-    is_left_larger = rows[children[:, 0]] >= rows[children[:, 1]]
-    gaps_go_left = np.where(decision & _HAS_SEEN_GAPS, decision & _GAPS_GO_LEFT > 0, is_left_larger)
-    leaves = np.arange(splits, len(depth))
-    return _Tree(
-        children=np.vstack([children, np.column_stack([leaves, leaves])]),
-        feature=np.concatenate([numbers("split_feature"), np.zeros_like(leaves)]),
-        threshold=np.concatenate([numbers("threshold", float), np.zeros(len(leaves))]),
-        gaps_go_left=np.concatenate([gaps_go_left, np.zeros(len(leaves), bool)]),
-        value=np.concatenate([np.zeros(splits), leaf_values]),
-        depth=int(depth.max()),
+    gaps_go_left = np.where(decision & _HAS_SEEN_GAPS, decision & _GAPS_GO_LEFT > 0, left_rows >= right_rows)
+    return _Nodes(
+        sizes=sizes,
+        children=of_nodes(children, -1),
+        feature=of_nodes(numbers("split_feature"), 0),
+        threshold=of_nodes(numbers("threshold", float), 0),
+        gaps_go_left=of_nodes(gaps_go_left, False),
+        value=of_nodes(np.zeros(len(children)), numbers("leaf_value", float)),
     )
 
 
-def _forest_tree(tree: Any, weight: float) -> _Tree:
-    is_leaf = tree.children_left < 0
-    children = np.column_stack([tree.children_left, tree.children_right])
-    return _Tree(
-        children=np.where(is_leaf[:, None], np.arange(tree.node_count)[:, None], children),
-        feature=np.where(is_leaf, 0, tree.feature),
-        threshold=tree.threshold,
-        gaps_go_left=tree.missing_go_to_left.astype(bool),
-        value=weight * tree.value[:, 0],
-        depth=tree.max_depth,
+def _forest_nodes(trees: list[Any], weight: float) -> _Nodes:
+    def joined(name: str) -> NDArray[Any]:
+        return np.concatenate([getattr(tree, name) for tree in trees])
+
+    return _Nodes(
+        sizes=np.array([tree.node_count for tree in trees]),
+        children=np.column_stack([joined("children_left"), joined("children_right")]),
+        feature=joined("feature"),
+        threshold=joined("threshold"),
+        gaps_go_left=joined("missing_go_to_left").astype(bool),
+        value=weight * joined("value")[:, 0],
     )
 
 
