@@ -5,7 +5,12 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from threading import Event
+
+import psutil
 
 SHARED = Path(__file__).parents[2] / "shared"
 SCRATCH = Path(__file__).parents[1] / ".state" / "benchmarks"
@@ -43,14 +48,32 @@ def best_time(function, repeats=3):
 
 
 def run_process(command, **options):
-    """Run a fresh process to its end: seconds, peak resident memory in GB, and what it printed."""
+    """Run a fresh process to its end: seconds, peak resident memory in GB, and what it printed.
+
+    The memory is the process's own peak plus that of its children together.
+    """
     start = time.perf_counter()
     with subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, text=True, **options) as process:
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
+        has_ended = Event()
+        with ThreadPoolExecutor(1) as watcher:
+            children = watcher.submit(_peak_of_children, process.pid, has_ended)
+            try:
+                printed = process.stdout.read()
+                _, status, usage = os.wait4(process.pid, 0)
+                seconds = time.perf_counter() - start
+            finally:
+                has_ended.set()
     if status:
         raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command, printed)
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9, printed
+    return seconds, (usage.ru_maxrss * 1024 + children.result()) / 1e9, printed
+
+
+def _peak_of_children(pid, has_ended):
+    peak = 0
+    while not has_ended.wait(0.25):
+        with suppress(psutil.Error):
+            peak = max(peak, sum(child.memory_info().rss for child in psutil.Process(pid).children(recursive=True)))
+    return peak
 
 
 def print_table(title, rows):

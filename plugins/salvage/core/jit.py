@@ -13,6 +13,8 @@ from zlib import crc32
 
 import numpy as np
 
+from salvage.core.imports import deferred
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ONE = np.uint64(1)
@@ -93,6 +95,10 @@ def _compiled(function: Callable[..., Any]) -> Any:
 def _numba() -> Any:
     """Import numba, and teach it `popcount`."""
     import numba.extending
+
+    # This module imports scipy's linear algebra only to see that it is there.
+    with deferred("scipy.linalg.cython_blas"):
+        import numba.np.arraymath
 
     @numba.extending.intrinsic
     def count_bits(_typing_context: Any, word: Any) -> Any:

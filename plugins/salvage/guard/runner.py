@@ -4,7 +4,9 @@ A thread would not do, since importing holds the interpreter's lock.
 """
 
 import gc
+import os
 import pickle
+import select
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
 _MAX_SENT_BYTES = 1 << 27
 """A larger mask is not worth a second copy: its run takes far longer than the import."""
-_STORE_CLIENTS = ("azure", "boto3", "botocore", "google", "psycopg2", "pyathena", "pyspark", "snowflake", "trino")
+_STORE_CLIENTS = ("azure", "boto3", "botocore", "google", "psycopg2", "pyspark", "snowflake", "sqlalchemy")
 """Great Expectations imports each that is installed. The second process opens no store, so it hides them."""
 
 _process: ContextVar["subprocess.Popen[bytes] | None"] = ContextVar("guard_process", default=None)
@@ -42,6 +44,12 @@ def second_process() -> Iterator[None]:
     finally:
         _process.reset(token)
         _stop(process)
+
+
+def is_starting() -> bool:
+    """Return whether the first suite would have to wait for the second process."""
+    process = _process.get()
+    return bool(process and process.returncode is None and not select.select([process.stdout], [], [], 0)[0])
 
 
 def validate(
@@ -71,7 +79,8 @@ def _ask(
         kind, content = pickle.load(process.stdout)
         if kind == "checks":
             return content
-        _send(process.stdin, evidence.read(content))
+        if kind == "read":
+            _send(process.stdin, evidence.read(content))
 
 
 def _stop(process: "subprocess.Popen[bytes]") -> None:
@@ -85,8 +94,13 @@ def _send(pipe: IO[bytes], message: Any) -> None:
     pipe.flush()
 
 
+def _answer(kind: str, content: Any) -> None:
+    assert sys.__stdout__
+    _send(sys.__stdout__.buffer, (kind, content))
+
+
 def _read_from_parent(names: Sequence[str]) -> Any:
-    _send(sys.__stdout__.buffer, ("read", names))  # type: ignore[union-attr]
+    _answer("read", names)
     return pickle.load(sys.stdin.buffer)
 
 
@@ -94,14 +108,16 @@ def _serve() -> None:
     """Answer the parent until it closes the pipe, as it also does by dying."""
     sys.stdout = sys.stderr  # nothing that a library prints may mix with the answers
     sys.modules.update(dict.fromkeys(name for name in _STORE_CLIENTS if name not in sys.modules))  # type: ignore[arg-type]
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, on cores that the first process needs
     gc.disable()
     from salvage.guard import validation
 
     gc.freeze()
     gc.enable()
+    _answer("ready", None)
     while True:
         checks = validation.validate(*pickle.load(sys.stdin.buffer))
-        _send(sys.__stdout__.buffer, ("checks", checks))  # type: ignore[union-attr]
+        _answer("checks", checks)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The maximize stage: hold rows out, search, and decide which sub-sets to write."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from time import perf_counter
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,25 +11,26 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from salvage import maximizer
+from salvage.core.arrays import from_numpy
 from salvage.core.mask import Mask, pack, unpack
 from salvage.core.storage import token
 from salvage.core.tables import Column
 from salvage.core.target import Task, task_of
-from salvage.core.time import timeline
-from salvage.errors import InputError, require_columns
-from salvage.pipeline.run import Run
+from salvage.errors import InputError, SalvageError, require_columns
+from salvage.pipeline.run import Ahead, Run
 from salvage.settings.search import SearchSettings
 from salvage.store.manifest import HeldOut, PlannedSubset
 from salvage.store.plan import FrontierColumns, Plan, Repair
 from salvage.store.subsets import ROW, write_table
 from salvage.store.tables import save_mask
-from salvage.training.split import hold_out, validation_time
+from salvage.training.split import hold_out
 
 
 @dataclass(frozen=True)
 class _Target:
     task: Task | None = None
-    held_out: HeldOut | None = None
+    held_out: tuple[NDArray[np.bool_], str] | None = None
+    """The rows, and how they were chosen."""
     labelled: NDArray[np.bool_] | None = None
     training: Column | None = field(default=None, repr=False)
     """Null in the held-out rows."""
@@ -37,13 +40,25 @@ class _Target:
         return self.training if self.task == "classification" else None
 
 
+class _Search(NamedTuple):
+    features: list[str]
+    set_aside: dict[str, list[str]]
+    target: _Target
+    mask: Mask
+    frontier: maximizer.Frontier
+
+
+def search_ahead(run: Run) -> None:
+    """Search before the stage begins. This writes nothing, and leaves any fault for the stage to raise."""
+    start = perf_counter()
+    with suppress(SalvageError):
+        run.ahead["maximize"] = Ahead(_search(run), perf_counter() - start)
+
+
 def maximize(run: Run) -> None:
-    features, set_aside = _candidates(run)
-    target = _target(run)
-    mask = run.mask(features)
-    if target.labelled is not None:
-        np.bitwise_and(mask.bits, pack(target.labelled), out=mask.bits)
-    frontier = _search(run, mask, target)
+    ahead = run.ahead.pop("maximize", None)
+    search: _Search = ahead.result if ahead else _search(run)
+    features, set_aside, target, mask, frontier = search
     chosen: list[tuple[Any, maximizer.Subset]] = [
         ("weighted" if run.dataset.weights else "largest", subset) for subset in frontier.top()
     ]
@@ -58,7 +73,7 @@ def maximize(run: Run) -> None:
         set_aside=set_aside,
         task=target.task,
         labelled_rows=None if target.labelled is None else int(target.labelled.sum()),
-        held_out=target.held_out,
+        held_out=target.held_out and _save_held_out(run, *target.held_out),
         classes=None if target.classes is None else _count_classes(target.classes),
         rows=frontier.rows,
         bound=frontier.bound,
@@ -100,14 +115,25 @@ def _target(run: Run) -> _Target:
     if target.null_count == len(target):
         raise InputError(f"{dataset.title}: the target {dataset.target!r} has no value in any row")
     task = task_of(target, dataset.training.task)
-    names = validation_time(run.table, dataset.time)
-    flags, method = hold_out(run.roles, dataset, task, timeline(run.table.read(names), names) if names else None)
+    flags, method = hold_out(run.roles, dataset, task, run.time)
+    return _Target(task, (flags, method), target.is_valid().to_numpy(), pc.if_else(flags, None, target))
+
+
+def _save_held_out(run: Run, flags: NDArray[np.bool_], method: str) -> HeldOut:
     file = run.root / f"runs/{run.key}/held-out-{token()}.parquet"
-    held_out = HeldOut(method=method, file=write_table(run.root, file, pa.table({ROW: np.flatnonzero(flags)})))
-    return _Target(task, held_out, target.is_valid().to_numpy(), pc.if_else(flags, None, target))
+    return HeldOut(method=method, file=write_table(run.root, file, pa.table({ROW: np.flatnonzero(flags)})))
 
 
-def _search(run: Run, mask: Mask, target: _Target) -> maximizer.Frontier:
+def _search(run: Run) -> _Search:
+    features, set_aside = _candidates(run)
+    target = _target(run)
+    mask = run.mask(features)
+    if target.labelled is not None:
+        np.bitwise_and(mask.bits, pack(target.labelled), out=mask.bits)
+    return _Search(features, set_aside, target, mask, _frontier(run, mask, target))
+
+
+def _frontier(run: Run, mask: Mask, target: _Target) -> maximizer.Frontier:
     dataset = run.dataset
     searched = set(mask.names)
     settings = SearchSettings.parse(
@@ -134,7 +160,8 @@ def _informative(
 ) -> maximizer.Subset | None:
     if target.training is None or not run.dataset.informative:
         return None
-    columns = {name: run.sample.table[name] for name in features}
+    sampled = dict(zip(run.sample.table.column_names, run.sample.table.columns, strict=True))
+    columns = {name: sampled[name] for name in features}
     weights = maximizer.information_weights(columns, target.training.take(run.sample.rows))
     best = maximizer.best_weighted(frontier, weights)
     return None if best is None or frontier.is_near_copy(best, chosen) else best
@@ -148,7 +175,7 @@ def _describe(
     kept: NDArray[np.bool_],
     target: _Target,
 ) -> PlannedSubset:
-    times = {} if run.time is None else pc.min_max(run.time.filter(kept)).as_py()
+    times = {} if run.time is None else pc.min_max(run.time.filter(from_numpy(kept, pa.bool_()))).as_py()
     first, last = (None if times.get(end) is None else str(times[end]) for end in ("min", "max"))
     return PlannedSubset(
         rank=rank,

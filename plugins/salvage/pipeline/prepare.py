@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from salvage import __version__
 from salvage.core.storage import Connections
 from salvage.errors import InputError, require_columns
+from salvage.guard import runner
 from salvage.guard.results import GuardResult
 from salvage.guard.suite import load_suite
 from salvage.ingest import ingest as ingest_source
@@ -13,12 +14,12 @@ from salvage.pipeline import live_accuracy
 from salvage.pipeline.guarding import guard_source, guard_subsets
 from salvage.pipeline.materializing import materialize
 from salvage.pipeline.new_rows import KeyedTable
-from salvage.pipeline.planning import maximize
+from salvage.pipeline.planning import maximize, search_ahead
 from salvage.pipeline.profiling import profile
 from salvage.pipeline.progress import report_progress
 from salvage.pipeline.retention import prune
 from salvage.pipeline.run import Previous, Run
-from salvage.store.attempt import Attempt
+from salvage.store.attempt import Attempt, Progress
 from salvage.store.manifest import Manifest, SourceSummary
 from salvage.store.plan import Written
 from salvage.store.publishing import publish as publish_manifest
@@ -69,10 +70,21 @@ def advance(attempt: Attempt, stage: str, run: Run | None = None) -> None:
         return
     for name, work in STAGES.items():
         if name == stage or not attempt.is_done(name):
+            if run and name == "guard source" and runner.is_starting():
+                search_ahead(run)  # rather than wait
+            ahead = run and run.ahead.get(name)
             with attempt.stage(name):
                 work(run or Run(attempt))
+            if ahead:
+                _add_to_last_stage(attempt, ahead.seconds)
         if name == stage:
             return
+
+
+def _add_to_last_stage(attempt: Attempt, seconds: float) -> None:
+    stages = attempt.stages
+    stages[-1].seconds = round(stages[-1].seconds + seconds, 3)
+    attempt.save(Progress(stages=stages))
 
 
 def publish(attempt: Attempt, run: Run | None = None) -> Manifest:

@@ -1,19 +1,21 @@
 """A prepare attempt, as its stages and its report read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from salvage.core.arrays import from_numpy
 from salvage.core.keys import RowKey, key_text
 from salvage.core.mask import Mask, unpack
 from salvage.core.parts import IngestedTable, Span
 from salvage.core.records import Record
 from salvage.core.storage import Location, digest
-from salvage.core.tables import Column, with_nulls
+from salvage.core.tables import Column, numbers, with_nulls
 from salvage.core.time import timeline
 from salvage.dataset import Dataset
 from salvage.guard.suite import Suite
@@ -51,10 +53,20 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Ahead:
+    """Work that was done for a stage before it began."""
+
+    result: Any
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Run:
     """Each property raises `InputError` until its stage has run. Make a new Run to see what a later stage saved."""
 
     attempt: Attempt
+    ahead: dict[str, Ahead] = field(default_factory=dict, compare=False, repr=False)
+    """By the name of the stage."""
 
     @property
     def root(self) -> Location:
@@ -148,7 +160,7 @@ class Run:
     def confidence(self) -> NDArray[np.float64]:
         """Of each row, over the features that have any value."""
         live = len(self.features) - len(self.profile.dead)
-        return load_table(self.file("observed.arrow"))[0].to_numpy() * 100.0 / max(1, live)
+        return numbers(load_table(self.file("observed.arrow"))[0]) * 100.0 / max(1, live)
 
     @cached_property
     def sample(self) -> Sample:
@@ -158,7 +170,7 @@ class Run:
             in_order = np.append(in_order, np.setdiff1d(rows, in_order))  # rows without a time
             table = table.take(np.searchsorted(rows, in_order))
             rows = in_order
-        return Sample(rows, table, None if self.time is None else self.time.take(rows))
+        return Sample(rows, table, None if self.time is None else self.time.take(from_numpy(rows, pa.int64())))
 
     @cached_property
     def plan(self) -> Plan:

@@ -8,9 +8,11 @@ from itertools import islice
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from salvage.core.arrays import from_numpy
 from salvage.core.display import moment
 from salvage.core.mask import Bits, pack, unpack
 from salvage.core.records import Record
@@ -113,6 +115,7 @@ def compress(content: bytes | bytearray) -> str:
 
 def _times(time: Column, rows: Rows) -> list[str | None]:
     """Return the times of these rows, and the last time. Keep seconds only where minutes would not tell them apart."""
-    exact = [None if each is None else str(each) for each in [*time.take(rows).to_pylist(), pc.max(time).as_py()]]
+    times = [*time.take(from_numpy(rows, pa.int64())).to_pylist(), pc.max(time).as_py()]
+    exact = [None if each is None else str(each) for each in times]
     brief = [text and moment(text) for text in exact]
     return brief if 10 * len(set(brief)) > len(set(exact)) else exact

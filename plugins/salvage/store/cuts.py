@@ -128,4 +128,6 @@ def _schema(cut: Cut, source: pa.Schema) -> pa.Schema:
 def _options(schema: pa.Schema, is_long: bool) -> dict[str, Any]:
     # Readers skip row groups by time, id or row. Statistics of readings would only slow the writing.
     keys = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    return {"write_statistics": keys, "use_dictionary": is_long or keys}
+    unique = {ROW, *(field.name for field in schema if pa.types.is_timestamp(field.type))}
+    repeating = [name for name in (schema.names if is_long else keys) if name not in unique]
+    return {"write_statistics": keys, "use_dictionary": repeating}
