@@ -10,7 +10,7 @@ import pytest
 
 from salvage.core.parts import IngestedTable
 from salvage.ingest import ingest, parse_files, prune_parts, unparsed
-from salvage.ingest.cache import parsing
+from salvage.ingest.cache import parsing, writing
 from tests.ingest.plant import hours
 
 SETTINGS = {"time": "time", "overlap": "replace", "range": [0, 20]}
@@ -47,9 +47,9 @@ def test_only_reading_options_make_files_be_parsed_again(plant):
 
 @pytest.mark.parametrize("pattern", ["*.parquet", "*.entry"])
 @pytest.mark.parametrize("harm", [lambda content: None, lambda content: content[:9], lambda content: content[::-1]])
-@pytest.mark.parametrize("held_bytes", [0, parsing.HELD_BYTES])
+@pytest.mark.parametrize("held_bytes", [0, writing.HELD_BYTES])
 def test_a_lost_or_damaged_cache_is_made_again(plant, monkeypatch, pattern, harm, held_bytes):
-    monkeypatch.setattr(parsing, "HELD_BYTES", held_bytes)
+    monkeypatch.setattr(writing, "HELD_BYTES", held_bytes)
     export_days(plant, 1, 2)
     expected = plant.ingest(**SETTINGS)
     for file in list(plant.out.rglob(pattern)):
@@ -60,7 +60,7 @@ def test_a_lost_or_damaged_cache_is_made_again(plant, monkeypatch, pattern, harm
 
 
 def test_a_file_that_changes_during_a_run_is_not_taken(plant, monkeypatch):
-    monkeypatch.setattr(parsing, "BATCH_BYTES", 0)  # so that progress is told between the two files
+    monkeypatch.setattr(parsing, "FILES_IN_TURN", 1)  # so that progress is told between the two files
     export_days(plant, 1, 2)
     original = (plant.drop / "2.csv").read_text()
     with pytest.raises(OSError, match=r"2\.csv changed while it was read"):

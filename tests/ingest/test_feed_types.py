@@ -6,13 +6,8 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
-from salvage.core.storage import Connections
 from salvage.errors import InputError
-from salvage.ingest.cache import parsing, parts
-from salvage.ingest.read import parse_in_steps
-from salvage.ingest.read.evidence import RulesByColumn
-from salvage.ingest.read.steps import in_turns
-from salvage.settings.reading import Reading
+from salvage.ingest.cache import parsing
 from tests.ingest.plant import at
 
 ROWS = 60
@@ -108,8 +103,7 @@ def test_a_lone_day_with_a_short_year_is_refused(plant):
         plant.ingest()
 
 
-def test_a_new_file_is_the_only_one_parsed_and_tiny_parts_need_not_stay_in_memory(plant, monkeypatch):
-    monkeypatch.setattr(parts, "MEMORY_BYTES", 1000)
+def test_a_new_file_is_the_only_one_parsed(plant):
     cells, values = COLUMNS["month first"]
     export_cut(plant, cells[:-3], list(range(3, ROWS - 3, 3)))
     plant.ingest(time="time")
@@ -146,8 +140,8 @@ def test_files_read_in_turns_give_what_they_give_alone(plant, monkeypatch):
     plant.export("3b.csv", 'time;x\n2024-01-01;"never closed\n')
     plant.export("5b.parquet", time=[datetime(2023, 1, 1)], y=[1.5])
     results = []
-    for batch_bytes in 0, 1 << 20:
-        monkeypatch.setattr(parsing, "BATCH_BYTES", batch_bytes)
+    for together in 1, 100:
+        monkeypatch.setattr(parsing, "FILES_IN_TURN", together)
         shutil.rmtree(plant.out, ignore_errors=True)
         results.append((plant.ingest(time="time"), plant.found.model_dump(exclude={"table"})))
         assert len(plant.parsed) == len(COLUMNS) + 1
@@ -156,22 +150,18 @@ def test_files_read_in_turns_give_what_they_give_alone(plant, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_files_split_together_give_what_they_give_alone(tmp_path, seed):
+def test_files_split_together_give_what_they_give_alone(plant, monkeypatch, seed):
     chance = random.Random(seed)
     odd_rows = ["\n", ",,\n", "c,1.5\n", "c,1.5,2.5\rd,3.5,4.5\n", '"c\nd",1.5,2.5\n', '5" pipe,0.0,-0.0\n']
     odd_rows += ["c,NaN,Bad\n", "c,-9999,\r\n", "\ufeffc,1.5,2.5\n", "name,x,y\n", "c,1.5,2.5", '"c,1.5,2.5\n']
     odd_rows = chance.sample(odd_rows, 2)
-    files = [Connections().locate(tmp_path / f"{number}.csv") for number in range(5)]
-    for file in files:
+    for number in range(5):
         rows = [f"a{row},{chance.uniform(-5, 50):.2f},{chance.choice(['', 1.5, 2.25])}\n" for row in range(20)]
         rows[chance.choice([0, 1, 19])] = chance.choice(odd_rows + rows[:6])
-        file.replace("".join(["name,x,y\n", *rows]).encode())
-
-    def read(file):
-        try:
-            rules = RulesByColumn(Reading())
-            return (yield from parse_in_steps(file, file, rules, fixed={}, constants={}, held_bytes=1 << 20))
-        except InputError as error:
-            return str(error)
-
-    assert in_turns([read(file) for file in files]) == [in_turns([read(file)])[0] for file in files]
+        plant.export(f"{number}.csv", "".join(["name,x,y\n", *rows]))
+    results = []
+    for together in 1, 100:
+        monkeypatch.setattr(parsing, "FILES_IN_TURN", together)
+        shutil.rmtree(plant.out, ignore_errors=True)
+        results.append((plant.ingest(), plant.found.model_dump(exclude={"table"}), plant.found.table.fingerprint))
+    assert results[0] == results[1]

@@ -6,8 +6,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from salvage.core.storage import Connections
-from salvage.ingest.read import clean, parse
+import salvage
+from salvage.ingest.read import clean
 from salvage.profile.ranges import Ranges
 from salvage.profile.suspects import find_suspects
 from salvage.settings.reading import Reading
@@ -111,13 +111,10 @@ def test_what_rests_by_nature_or_alone_is_no_joint_flatline(column):
     assert suspects_of({f"s{seed}": column(seed) for seed in range(4)}).flatlines == []
 
 
-def test_the_marker_of_air_quality(shared, tmp_path):
+def test_the_marker_of_air_quality(shared):
     names = (shared / "data/files/air_quality.csv").read_text().partition("\n")[0].split(";")
-    parse(
-        *map(Connections().locate, [shared / "data/files/air_quality.csv", tmp_path / "part.parquet"]),
-        Reading.parse({"columns": {name: {"keep": -200} for name in names}}),
-    )
-    found = suspects_of(pq.read_table(tmp_path / "part.parquet"))
+    kept = {name: {"keep": -200} for name in names if name}
+    found = suspects_of(salvage.read(shared / "data/files/air_quality.csv", columns=kept))
     assert [(each.line, len(each.columns)) for each in found.sentinels] == [("missing: [-200]", 13)]
     assert found.flatlines == []
 

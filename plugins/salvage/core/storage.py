@@ -92,6 +92,8 @@ class Location:
         return [Location(self.fs, path) for path in sorted(listed - {self.path.rstrip("/")})]
 
     def open(self) -> IO[bytes]:
+        if self.is_local:  # fsspec's wrapper takes longer than reading a small file
+            return open(self.path, "rb")
         self.fs.invalidate_cache()
         return self.fs.open(self.path, "rb")
 

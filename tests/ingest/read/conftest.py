@@ -6,8 +6,8 @@ import pytest
 
 from salvage.core.storage import Connections
 from salvage.errors import InputError
-from salvage.ingest.read import FileReading, delimited, json_lines, parquet, parse
-from salvage.settings.reading import Reading
+from salvage.ingest.read import FileReading, delimited, json_lines, parquet
+from tests.ingest.read.files import read_file
 
 
 class Read(NamedTuple):
@@ -25,22 +25,18 @@ def read(tmp_path):
     locate = Connections().locate
 
     def read(content, **options):
-        file, part = tmp_path / "export.dat", tmp_path / "part.parquet"
+        file = tmp_path / "export.dat"
         file.unlink(missing_ok=True)
-        part.unlink(missing_ok=True)
         if isinstance(content, pa.Table):
             pq.write_table(content, file)
         elif isinstance(content, str | bytes):
             file.write_bytes(content.encode() if isinstance(content, str) else content)
         else:
             file = content
-        reading = parse(locate(file), locate(part), Reading.parse(options))
-        for doubt in reading.doubts.values():  # in a feed, other files could settle it
-            raise InputError(f"{file}: {doubt}")
-        with pq.ParquetFile(part) as written:
-            table = written.read()
-        assert (reading.rows, reading.columns) == (len(table), table.column_names)
-        return Read(table, reading)
+        try:
+            return Read(*read_file(locate(file), **options))
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
 
     return read
 

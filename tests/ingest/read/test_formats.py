@@ -16,8 +16,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from salvage.core.storage import Location
 from salvage.errors import InputError
-from salvage.ingest.read import parse
-from salvage.settings.reading import Reading
+from tests.ingest.read.files import read_file
 
 CELLS = {
     "time": [datetime(2024, 3, 1), datetime(2024, 3, 1, 6, 17), datetime(2024, 3, 2, 12)],
@@ -79,8 +78,7 @@ FILES = {
 def test_each_format_is_known_by_its_content_on_any_filesystem(tmp_path, content):
     folder = Location(fsspec.filesystem("memory"), str(tmp_path))
     (folder / "export").replace(content)
-    parse(folder / "export", folder / "part", Reading())
-    assert pq.read_table(pa.py_buffer((folder / "part").read())).to_pydict() == CELLS
+    assert read_file(folder / "export")[0].to_pydict() == CELLS
     folder.remove()
 
 
@@ -126,28 +124,36 @@ def test_a_storage_fault_is_not_blamed_on_the_file(tmp_path, kind):
     for good in range(1 if kind == "csv" else 3):  # a small text is read at once
         reads = iter(range(good))
         with pytest.raises(OSError, match="connection reset"):
-            parse(folder / "export", folder / "part", Reading())
+            read_file(folder / "export")
     folder.remove()
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-be"])
 @pytest.mark.parametrize("name", ["T °C", "débit m³", "µ", "Füllstand m³/h", "Presión Año", "Qualité"])
 def test_a_few_accents_and_units(read, name, encoding):
-    assert read((f"{name},b\n" + "1,2\n" * 50).encode(encoding)).reading.columns == [name, "b"]
+    assert read((f"{name},b\n" + "1,2\n" * 50).encode(encoding)).table.column_names == [name, "b"]
 
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [("Температура", "cp1251"), ("温度,压力,流量", "gb18030"), ("温度,圧力,流量", "cp932"), ("T [°F],U °F", "cp1252")],
+    [
+        ("Температура", "cp1251"),
+        ("温度,压力,流量", "gb18030"),
+        ("温度,圧力,流量", "cp932"),
+        ("T [°F],U °F", "cp1252"),
+        ("시간,온도,압력", "cp949"),
+        ("時間,溫度,壓力", "big5"),
+        ("Θερμοκρασία,Πίεση", "cp1253"),
+    ],
 )
 def test_other_code_pages_are_detected_and_named_in_the_log(read, name, encoding):
-    reading = read((f"{name},b\n" + ("1," * name.count(",") + "1,2\n") * 500).encode(encoding)).reading
-    assert reading.columns == [*name.split(","), "b"]
+    table, reading = read((f"{name},b\n" + ("1," * name.count(",") + "1,2\n") * 500).encode(encoding))
+    assert table.column_names == [*name.split(","), "b"]
     assert name.encode(reading.how.partition(",")[0]) == name.encode(encoding)
 
 
 def test_encoding_setting(read):
-    assert read("Przepływ\n1\n".encode("cp1250"), encoding="cp1250").reading.columns == ["Przepływ"]
+    assert read("Przepływ\n1\n".encode("cp1250"), encoding="cp1250").table.column_names == ["Przepływ"]
     with pytest.raises(InputError, match="not utf-8 text"):
         read(FILES["cp1252"], encoding="utf8")
 
@@ -180,10 +186,20 @@ def test_json_keys_come_and_go(read, small_blocks):
     ]
 
 
-def test_clean_parquet_is_copied(read, tmp_path):
+def test_clean_parquet_is_copied(plant):
     table = pa.table({"a": [1.0, float("nan")], "b": ["007", " x "], "c": ["2024-01-01", ""], "d": [[1], None]})
-    assert read(table, missing=-200).reading.copied
-    assert (tmp_path / "part.parquet").read_bytes() == (tmp_path / "export.dat").read_bytes()
+    pq.write_table(table, plant.drop / "a.parquet")
+    plant.ingest(missing=-200)
+    [part] = plant.found.table.parts
+    assert (plant.out / part.path).read_bytes() == (plant.drop / "a.parquet").read_bytes()
+
+
+@pytest.mark.parametrize("statistics", [True, False])
+def test_an_empty_column_of_a_copied_file_gives_way_to_the_type_of_others(plant, statistics):
+    empty = pa.table({"n": [1], "a": pa.nulls(1, pa.string()), "b": pa.nulls(1, pa.float64()), "c": pa.nulls(1)})
+    pq.write_table(empty, plant.drop / "1.parquet", write_statistics=statistics)
+    plant.export("2.parquet", n=[2], a=[True], b=[True], c=[True])
+    assert plant.ingest() == {"n": [1, 2], "a": [None, True], "b": [None, True], "c": [None, True]}
 
 
 def test_parquet_is_cleaned_and_keeps_its_other_types(read, small_blocks):
@@ -211,4 +227,3 @@ def test_parquet_with_repeated_names(read):
 def test_parquet_without_rows_keeps_its_columns(read):
     table = pa.table({"a": ["x"], "_row": [1]})[:0]
     assert read(table).cells == {"a": [], "_row_2": []}
-    assert read(table.select(["a"])).reading.copied

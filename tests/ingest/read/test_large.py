@@ -69,11 +69,10 @@ def test_a_small_file_loads_neither_pandas_nor_numba(tmp_path):
     (tmp_path / "a.csv").write_text("t;a;b\n13.01.2024 10:00;1,5;x\n13.01.2024 11:00;-200;NA\n;;\n")
     program = """
 import sys
-from salvage.ingest.read import parse
-from salvage.settings.reading import Reading
 from salvage.core.storage import Connections
-locate, options = Connections().locate, Reading(missing=["-200"], timezone="UTC")
-parse(locate("a.csv"), locate("b"), options), parse(locate("b"), locate("c"), options)
+from salvage.ingest import ingest
+from salvage.settings.source import Source
+ingest(Source(source="a.csv", missing=["-200"], timezone="UTC"), Connections().locate("out"), Connections())
 assert not {"pandas", "numba"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

@@ -75,8 +75,8 @@ def test_no_row_of_data_is_taken_for_anything_else(read, text, cells):
 
 
 def test_names_are_told_apart(read):
-    reading = read("a,a,a_2,_row,_confidence\n1,2,3,4,9\n").reading
-    assert reading.columns == ["a", "a_3", "a_2", "_row_2", "_confidence_2"]
+    table, reading = read("a,a,a_2,_row,_confidence\n1,2,3,4,9\n")
+    assert table.column_names == ["a", "a_3", "a_2", "_row_2", "_confidence_2"]
     assert reading.renamed == {"a_3": "a", "_row_2": "_row", "_confidence_2": "_confidence"}
 
 
@@ -112,9 +112,10 @@ def test_refusals(read, text, options, message):
         read(text, **options)
 
 
-def test_the_log_says_how_the_file_was_read(read, caplog):
+def test_the_log_says_how_the_file_was_read(plant, caplog):
     with caplog.at_level(logging.INFO):
-        read("Title\nday;°C\n13.03.2024;1,5\nTotal;1,5\n".encode())
+        plant.export("a.csv", "Title\nday;°C\n13.03.2024;1,5\nTotal;1,5\n")
+        plant.ingest()
     assert caplog.messages[0].endswith(
         "2 columns; utf-8, delimiter ';', names on line 2, decimal comma, day first; "
         "the closing row 'Total 1,5' is left out"

@@ -17,12 +17,10 @@ CAPPED = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
 from salvage.errors import InputError
-from salvage.ingest.read import parse
-from salvage.settings.reading import Reading
-from salvage.core.storage import Connections
+from salvage import read
 for name in sys.argv[1:]:
     try:
-        print(parse(Connections().locate(name), Connections().locate("part"), Reading()).rows, "rows")
+        print(len(read(name)), "rows")
     except InputError as error:
         print(error)
 """
@@ -93,7 +91,7 @@ def test_fuzzed_text_is_read_or_refused(read, small_blocks, seed):
             at = rng.randrange(len(text) + 1)
             text = text[:at] + rng.choice(PIECES) + text[at + rng.choice([0, 0, 1, 3, 20]) :]
         try:
-            outcomes.add(bool(read(text, **rng.choice(OPTIONS)).reading.rows))
+            outcomes.add(bool(len(read(text, **rng.choice(OPTIONS)).table)))
         except InputError as error:
             outcomes.add("blamed on a decoder" if "cut short or damaged" in str(error) else None)
     assert outcomes - {False} == {True, None}

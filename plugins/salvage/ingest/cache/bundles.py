@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from salvage.core.storage import Location, digest
-from salvage.ingest.cache.describe import describe
-from salvage.ingest.cache.parts import Cache, Part, write_tables
+from salvage.core.storage import digest
+from salvage.ingest.cache.parts import Cache, Part
 from salvage.ingest.cache.schema import types_of
+from salvage.ingest.cache.writing import PartWriter, cached_part
 
 FEW = 200
 USUAL_RUN = 128
@@ -21,7 +21,7 @@ SMALL_CELLS = 50_000
 def bundle(cache: Cache, schema: pa.Schema, parts: Sequence[Part], time: list[str]) -> list[Part]:
     """Return the same rows as parts that are each a Parquet file."""
     runs = _runs(parts) if len(parts) > FEW else ([part] for part in parts)
-    return [run[0] if len(run) == 1 and not run[0].is_in_entry else _join(cache, schema, run, time) for run in runs]
+    return [run[0] if len(run) == 1 and not run[0].rows else _join(cache, schema, run, time) for run in runs]
 
 
 def _runs(parts: Sequence[Part]) -> Iterator[list[Part]]:
@@ -42,9 +42,6 @@ def _runs(parts: Sequence[Part]) -> Iterator[list[Part]]:
 def _join(cache: Cache, whole: pa.Schema, parts: list[Part], time: list[str]) -> Part:
     names = set().union(*(types_of(part) for part in {part.arrow_schema: part for part in parts}.values()))
     schema = pa.schema([field for field in whole if field.name in names])
-
-    def write(file: Location) -> Part:
-        write_tables(file, schema, (batch for _, batch in cache.table(schema, parts).batches()))
-        return describe(cache, file, time)
-
-    return cache.get(cache.key([part.file.checksum for part in parts], time, schema.serialize().hex()), write)
+    key = cache.key([part.file.checksum for part in parts], time, schema.serialize().hex())
+    tables = (batch for _, batch in cache.table(schema, parts).batches())
+    return cached_part(cache, key, lambda file: PartWriter(file, schema, time).write(tables))

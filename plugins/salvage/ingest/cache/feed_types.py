@@ -53,7 +53,7 @@ def decide_feed(
         forms = {name: TEXT if name in text else form for name, (form, _) in decisions.items()}
         # Where the feed settles nothing, as with different kinds of time, each file keeps its own form.
         unsettled = {name for name, (_, doubt) in decisions.items() if doubt and name not in text}
-        worded = {name for name, form in forms.items() if form.kind in ("text", "mixed") and name not in text}
+        worded = {name for name, form in forms.items() if form.kind in ("text", "mixed")}
         worded = {name for name in worded if unlisted_words(evidence[name])}
         for place in places:
             part = parts[place]

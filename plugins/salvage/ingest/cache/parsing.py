@@ -1,48 +1,37 @@
 """From a source's files to parts, parsing only the contents that no earlier run has parsed."""
 
 import re
-import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
 
 from salvage.core.storage import Connections, Location, digest
-from salvage.errors import InputError
-from salvage.ingest import read as files
-from salvage.ingest.cache.describe import describe, describe_held
+from salvage.ingest import read
 from salvage.ingest.cache.feed_types import decide_feed
-from salvage.ingest.cache.parts import Cache, Part, Refusal, cores, each, write_tables
+from salvage.ingest.cache.file_job import FileJob, parse_in_turn
+from salvage.ingest.cache.parts import Cache, Part, Refusal, each
 from salvage.ingest.discover.fingerprints import Survey, Version, survey
-from salvage.ingest.discover.listing import Listed, printable, stamp_now
-from salvage.ingest.discover.table_formats import save_snapshot
+from salvage.ingest.discover.listing import Listed
+from salvage.ingest.read.convert import threads
 from salvage.ingest.read.evidence import Form, RulesByColumn
-from salvage.ingest.read.infer_types import FLOAT
-from salvage.ingest.read.steps import Steps, in_turns
 from salvage.ingest.results import Findings, SkippedFile
-from salvage.ingest.transform.long_columns import layout_of
 from salvage.settings.reading import Reading
 from salvage.settings.source import Source
 
 SHARED_SIZES = range(1 << 16, 1 << 22)
 """Bytes. Parsing a smaller file is mostly Python, which threads slow down; a larger one uses all cores itself."""
-HELD_BYTES = 1 << 16
-"""A smaller table is kept within its record, since a Parquet file of its own would cost more than parsing it."""
-BATCH_BYTES = 1 << 17
-"""Of the files that are read in turns, and so are in memory together."""
+FILES_IN_TURN = 64
 MOST_NOTES = 10
 PARSING_RULES = {"missing", "keep", "text", "empty"}
 _NO_PARTITION = ("__HIVE_DEFAULT_PARTITION__", "")
 
 Progress = Callable[[int, int], None]
-Job = tuple[Version, Mapping[str, Form]]
-"""A file to read, and the forms that override its own."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +50,6 @@ class Parsed:
         return self.version.arrived, self.version.rank
 
 
-Outcome = Parsed | Refusal | None
-"""None for content that was overwritten before it was parsed."""
-
-
 def unparsed(
     source: Source, root: Location, connections: Connections, settled_only: bool = False
 ) -> list[tuple[str, int]]:
@@ -73,19 +58,16 @@ def unparsed(
         return []
     with survey(source, root, connections, source.settle, settled_only) as seen:
         parser = Parser(source, Cache(root), seen.listed)
-        versions = [version for version in _distinct(seen.versions) if version.on_disk]
-        found = each(lambda version: parser.cache.find(parser.key(version, {})), versions, root.max_requests)
-        return [
-            (version.file.name, version.file.size) for version, part in zip(versions, found, strict=True) if not part
-        ]
+        jobs = [parser.job(version, {}) for version in _distinct(seen.versions) if version.on_disk]
+        return [(job.version.file.name, job.version.file.size) for job, found in parser.look_up(jobs) if not found]
 
 
 def parse_files(source: Source, root: Location, connections: Connections, names: Sequence[str]) -> None:
     """Parse these files of the source into the cache. Reporting an unreadable one is left to `ingest`."""
     wanted = set(names)
     with survey(source, root, connections, source.settle, settled_only=False) as seen:
-        jobs: list[Job] = [(version, {}) for version in _distinct(seen.versions) if version.file.name in wanted]
-        list(Parser(source, Cache(root), seen.listed).read_all(jobs))
+        parser = Parser(source, Cache(root), seen.listed)
+        parser.read([parser.job(version, {}) for version in _distinct(seen.versions) if version.file.name in wanted])
 
 
 def parse_all(
@@ -97,16 +79,12 @@ def parse_all(
     """
     parser = Parser(source, cache, seen.listed)
     versions = _distinct(seen.versions)
-    outcomes = []
-    for outcome in parser.read_all([(version, {}) for version in versions]):
-        outcomes.append(outcome)
-        if progress:
-            progress(len(outcomes), len(versions))
+    outcomes = parser.read([parser.job(version, {}) for version in versions], progress)
     readable = {place: outcome for place, outcome in enumerate(outcomes) if isinstance(outcome, Parsed)}
     verdicts, notes = decide_feed([file.part for file in readable.values()], source, parser.options, text)
     decided = dict(zip(readable, verdicts, strict=True))
-    again = {place: (versions[place], verdict.fixed) for place, verdict in decided.items() if verdict.fixed}
-    for place, outcome in zip(again, parser.read_all(list(again.values())), strict=True):
+    again = {place: parser.job(versions[place], verdict.fixed) for place, verdict in decided.items() if verdict.fixed}
+    for place, outcome in zip(again, parser.read(list(again.values())), strict=True):
         outcomes[place] = outcome or outcomes[place]
 
     parsed = []
@@ -143,17 +121,8 @@ def _distinct(versions: Sequence[Version]) -> list[Version]:
     return list(firsts.values())
 
 
-def _batches(jobs: Iterable[Job], most_bytes: int) -> list[list[Job]]:
-    batches: list[list[Job]] = []
-    room = 0
-    for job in jobs:
-        size = job[0].file.size
-        if size >= room:
-            batches.append([])
-            room = most_bytes
-        batches[-1].append(job)
-        room -= size
-    return batches
+def _is_still_there(version: Version) -> bool:
+    return version.on_disk or version.file.location.checksum() == version.fingerprint
 
 
 class Parser:
@@ -163,92 +132,46 @@ class Parser:
         self.options = _reading(source)
         self.rules = RulesByColumn(self.options)
         layout = source.long and source.long.model_dump(include={"tag", "value", "quality"}, exclude_none=True)
-        self.settings = digest(repr((files.VERSION, self.options.model_dump_json(), layout or None)))
-        self._layout = lru_cache(partial(layout_of, source))
+        self.settings = digest(repr((read.VERSION, self.options.model_dump_json(), layout or None)))
         spellings = defaultdict(set)
         for file in listed:
             for key, value in file.partition.items():
                 spellings[key].add(value)
         self.partitions = {key: _typed(values) for key, values in spellings.items()}
 
-    def key(self, version: Version, fixed: Mapping[str, Form]) -> str:
-        return self.cache.key(version.fingerprint, self._constants(version), self.settings, fixed)
+    def job(self, version: Version, fixed: Mapping[str, Form]) -> FileJob:
+        constants = {key: self.partitions[key][value] for key, value in version.file.partition.items()}
+        key = self.cache.key(version.fingerprint, constants, self.settings, fixed)
+        return FileJob(self.source, self.cache, self.rules, version, key, fixed, constants)
 
-    def read_all(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
-        for threads, alike in groupby(jobs, lambda job: self._threads(job[0].file)):
-            batches = _batches(alike, BATCH_BYTES if threads == 1 else 0)
-            for outcomes in each(lambda batch: in_turns([self._read(*job) for job in batch]), batches, threads):
-                yield from outcomes
+    def look_up(self, jobs: Sequence[FileJob]) -> Iterator[tuple[FileJob, Part | Refusal | None]]:
+        """Yield each job with what the cache has for it. A refusal counts only under the name that it tells."""
+        keys = [job.key for job in jobs]
+        for job, found in zip(jobs, each(self.cache.find, keys, self.cache.root.max_requests), strict=True):
+            yield job, None if isinstance(found, Refusal) and found.name != job.version.file.name else found
 
-    def _threads(self, file: Listed) -> int:
+    def read(self, jobs: Sequence[FileJob], progress: Progress | None = None) -> list[Parsed | Refusal | None]:
+        """Return the outcome of each job. It is None for content that was overwritten before it was parsed."""
+        cached = {job.key: found for job, found in self.look_up(jobs) if found}
+        new = [job for job in jobs if job.key not in cached and _is_still_there(job.version)]
+        outcomes: dict[str, Part | Refusal | None] = dict(cached)
+        for (workers, together), group in groupby(new, lambda job: self._sharing(job.version.file)):
+            alike = list(group)
+            turns = [alike[start : start + together] for start in range(0, len(alike), together)]
+            for turn, parsed in zip(turns, each(parse_in_turn, turns, workers), strict=True):
+                outcomes.update(zip([job.key for job in turn], parsed, strict=True))
+                if progress:
+                    progress(len(outcomes), len(jobs))
+        found = [(job, outcomes.get(job.key)) for job in jobs]
+        return [Parsed(job.version, one, job.key in cached) if isinstance(one, Part) else one for job, one in found]
+
+    def _sharing(self, file: Listed) -> tuple[int, int]:
+        """Return on how many threads such files are read, and how many in turn."""
         root = self.cache.root
         if file.size >= SHARED_SIZES.stop or not (file.location.is_thread_safe and root.is_thread_safe):
-            return 1
-        return max(root.max_requests, file.location.max_requests, cores() if file.size in SHARED_SIZES else 1)
-
-    def _read(self, version: Version, fixed: Mapping[str, Form]) -> Steps[Outcome]:
-        key = self.key(version, fixed)
-        file = version.file
-        found = self.cache.find(key)
-        if isinstance(found, Part):
-            return Parsed(version, found, cached=True)
-        if found and found.name == file.name:
-            return found
-        if not version.on_disk and file.location.checksum() != version.fingerprint:
-            return None
-        try:
-            with self.cache.draft(key) as target:
-                yield None
-                reading = yield from self._parse_unchanged(version, fixed, target)
-                yield None
-                part = self._describe(version, reading, target)
-                yield None
-            return Parsed(version, self.cache.add(key, part), cached=False)
-        except InputError as error:
-            reason = printable(str(error).removeprefix(f"{file.location}: "))
-            refusal = Refusal(name=file.name, reason=f"{file.name}: {reason}")
-            # A broken transfer can look like a damaged file, and a missing extra can be installed.
-            if file.location.is_local and self.cache.root.is_local and not file.table_format:
-                self.cache.keep(key, refusal)
-            return refusal
-
-    def _describe(self, version: Version, reading: files.FileReading, target: Location) -> Part:
-        if not reading.rows:
-            raise InputError("it has columns but no rows; export it again")
-        layout = self._layout(tuple(reading.columns))
-        time = layout.time if layout else self.source.time
-        if reading.table is not None and not layout:
-            part = describe_held(reading.table, time)
-        else:
-            if reading.table is not None:
-                write_tables(target, reading.table.schema, [reading.table])
-            is_copy = reading.copied and not version.file.table_format
-            part = describe(self.cache, target, time, layout, version.fingerprint if is_copy else None)
-        if layout and not part.tags:
-            raise InputError("it holds no readings; export it again")
-        forms = {name: form for name, form in reading.forms.items() if form != FLOAT}
-        found = {name: getattr(reading, name) for name in ("notes", "markers", "renamed", "evidence", "doubts")}
-        return part.model_copy(update={**found, "forms": forms, "how": printable(reading.how)})
-
-    def _parse_unchanged(
-        self, version: Version, fixed: Mapping[str, Form], target: Location
-    ) -> Steps[files.FileReading]:
-        file = version.file
-        parse = partial(files.parse_in_steps, fixed=fixed, constants=self._constants(version), held_bytes=HELD_BYTES)
-        if file.table_format:
-            with tempfile.TemporaryDirectory() as scratch:
-                return (yield from parse(save_snapshot(file, Connections().locate(scratch)), target, self.rules))
-        try:
-            return (yield from parse(file.location, target, self.rules))
-        finally:
-            # This also replaces a refusal, which would otherwise be kept against content that did not cause it.
-            if stamp_now(file.location) != file.stamp or not (
-                file.stamp or file.location.checksum() == version.fingerprint
-            ):
-                raise OSError(f"{file.name} changed while it was read; run again once it is written")
-
-    def _constants(self, version: Version) -> dict[str, pa.Scalar]:
-        return {key: self.partitions[key][value] for key, value in version.file.partition.items()}
+            return 1, 1
+        workers = max(root.max_requests, file.location.max_requests, threads() if file.size in SHARED_SIZES else 1)
+        return workers, FILES_IN_TURN if workers == 1 else 1
 
 
 def _reading(source: Source) -> Reading:

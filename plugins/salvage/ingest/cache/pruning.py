@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from salvage.core.storage import Location
-from salvage.ingest.cache.parts import FOLDER, InUse, Part, read_entry, recall
+from salvage.ingest.cache.parts import FOLDER, Cache, InUse, recall
 from salvage.ingest.discover.listing import modified_at
 
 # The first release wrote .json entries, and keys that start with "batch".
@@ -16,7 +16,7 @@ _TOKEN = "[0-9a-f]{12}"
 _PART = re.compile(rf"{FOLDER}/({_KEY})-{_TOKEN}\.parquet")
 _ENTRY = re.compile(rf"{FOLDER}/({_KEY})\.(?:entry|json)")
 _IN_USE = re.compile(rf"{FOLDER}/used/{_KEY}\.json")
-_DRAFT = re.compile(rf"{FOLDER}/(?:used/|seen/)?{_KEY}\.(?:entry|json)\.{_TOKEN}")
+_DRAFT = re.compile(rf"{FOLDER}/(?:used/|seen/)?(?:{_KEY}\.json\.{_TOKEN}|\.{_TOKEN}\.draft)")
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +49,9 @@ def prune_parts(root: Location, keep: set[str], older_than: datetime) -> list[st
         elif match and path.endswith(".parquet"):
             attempts[match[1]].add(path)
     for key, paths in attempts.items():
-        part = read_entry(root, key) if len(paths) > 1 else None
-        if isinstance(part, Part):  # the others were left by killed or concurrent writers
-            unneeded |= paths - {part.file.path}
+        entry = Cache(root).entry(key) if len(paths) > 1 else None
+        if entry and entry.part:  # the others were left by killed or concurrent writers
+            unneeded |= paths - {entry.part.file.path}
     removed = sorted(unneeded & old - needed)
     for path in removed:
         with suppress(FileNotFoundError):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from salvage.core.records import Record
 from salvage.core.storage import Connections, Location, digest
-from salvage.ingest.cache.parts import FOLDER, each, recall, remember
+from salvage.ingest.cache.parts import FOLDER, each, recall
 from salvage.ingest.discover.listing import Listed, list_files
 from salvage.ingest.discover.sql import save_query
 from salvage.ingest.results import Look, SkippedFile
@@ -139,5 +139,5 @@ def _fingerprint(files: list[Listed], memo_file: Location, settle: float, settle
             known.arrived = arrivals[known.fingerprint]
             found.versions.append(Version(file, known.fingerprint, known.arrived, rank, file.name not in waiting))
     if kept != memo.files:
-        remember(Memo(files=kept), memo_file)
+        Memo(files=kept).save(memo_file)
     return found

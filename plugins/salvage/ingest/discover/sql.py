@@ -11,8 +11,8 @@ import pyarrow as pa
 from salvage.core.parts import conform
 from salvage.core.storage import Connections, Location
 from salvage.errors import InputError
-from salvage.ingest.cache.parts import write_tables
 from salvage.ingest.cache.schema import common_type
+from salvage.ingest.cache.writing import write_tables
 from salvage.settings.source import Feed
 
 FETCH_CELLS = 500_000

@@ -4,7 +4,8 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import accumulate, islice
@@ -24,7 +25,7 @@ from salvage.ingest.read.raw_table import (
     NO_COMMAS,
     SEMICOLONS,
     Block,
-    Floats,
+    PlainColumns,
     RawTable,
     check_width,
     distinct_names,
@@ -94,7 +95,7 @@ def open_delimited(lines: Lines, options: Reading, is_sheet: bool = False) -> Ra
         kept={word for rules in options.columns.values() for word in rules.keep},
         notes=[f"the row {' '.join(row).strip()[:30]!r} below the names is left out" for row in described],
     )
-    shapes = [grammar.row_shapes(row) for row in position.body.sample if len(row) == len(position.names)]
+    shapes = [row for row in position.body.shapes if len(row) == len(position.names)]
     by_place = list(zip(*shapes, strict=True))
     return RawTable(
         blocks=text.blocks,
@@ -193,37 +194,37 @@ class _Text:
             raise InputError(f"a quote is never closed, or {_CUT}")
         yield TextBlock(self, self._without_footer(last))
 
-    def split(self, block: bytes, floats: Floats) -> pa.Table:
-        """Try with floats, then with every cell as text, then with the rows made regular."""
+    def split(self, block: bytes, plain: PlainColumns) -> pa.Table:
+        """Try with the plain columns parsed, then with every cell as text, then with the rows made regular."""
         table = None
-        if floats.columns and not self.is_padded:
-            table = self.parse(block, floats)  # this fails on any line that is no data
+        if plain.floats and not self.is_padded:
+            table = self.parse(block, plain)  # this fails on any line that is no data
         if table is not None:
-            return table if floats.gap else _without_blank_rows(table)
+            return table if plain.gap else _without_blank_rows(table)
         block = self._without_preambles(block)
-        table = None if self.is_padded else self.parse(block, Floats())
+        table = None if self.is_padded else self.parse(block, PlainColumns())
         if table is None:
-            table = self.parse(self._regular(block), Floats())
+            table = self.parse(self._regular(block), PlainColumns())
         if table is None:
             raise InputError("its quotes do not pair up; export it again")
         self._refuse_other_names(table)
         return _without_blank_rows(table)
 
-    def parse(self, block: bytes, floats: Floats) -> pa.Table | None:
-        """Return None where a row has another length, or a float column holds something else."""
+    def parse(self, block: bytes, plain: PlainColumns) -> pa.Table | None:
+        """Return None where a row has another length, or a plain column holds something else."""
         has_quotes = b'"' in block
-        options = _csv_options(*self.layout, floats, has_quotes, self.chunk_bytes)
+        options = _csv_options(*self.layout, plain, has_quotes, self.chunk_bytes)
         try:
             table = pyarrow.csv.read_csv(pa.py_buffer(block or b"\n"), *options)
         except pa.ArrowInvalid:
             return None
         if len(block) > self.chunk_bytes:
             table = table.combine_chunks()
-        if floats.columns and (b"n" in block or b"N" in block):  # Arrow reads NaN and inf, which are markers to count
-            for name in floats.columns:
+        if plain.floats and (b"n" in block or b"N" in block):  # Arrow reads NaN and inf, which are markers to count
+            for name in plain.floats:
                 if not np.isfinite(to_numpy(whole(table[name]), np.float64)).all():
                     return None
-        for name in set(self.columns.values()) - floats.columns if len(block) > MAX_CELL_BYTES else ():
+        for name in set(self.columns.values()) - plain.floats - plain.times if len(block) > MAX_CELL_BYTES else ():
             if (pc.max(pc.binary_length(table[name])).as_py() or 0) > MAX_CELL_BYTES:
                 raise InputError(LONG_CELL)
         return table
@@ -334,35 +335,50 @@ class TextBlock:
     text: _Text
     content: bytes
 
-    def __call__(self, floats: Floats) -> pa.Table:
-        return self.text.split(self.content, floats)
+    def __call__(self, plain: PlainColumns) -> pa.Table:
+        return self.text.split(self.content, plain)
 
-    def can_be_joined(self) -> bool:
-        """Tell whether the block reads the same after another, and has at most one row for each line feed."""
-        content = self.content
-        if self.text.is_padded or len(content) > MAX_CELL_BYTES or content.startswith(codecs.BOM_UTF8):
-            return False
-        return content.endswith(b"\n") and content.count(b"\r") == content.count(b"\r\n")
 
-    @staticmethod
-    def split_all(blocks: list["TextBlock"], floats: Floats) -> list[pa.Table]:
-        """Return the table of each block, or no tables unless every line is one row that fits `floats`."""
-        lengths = [block.content.count(b"\n") for block in blocks]
-        table = blocks[0].text.parse(b"".join(block.content for block in blocks), floats)
-        if table is None or len(_without_blank_rows(table)) != sum(lengths):
-            return []
-        [rows] = table.combine_chunks().to_batches()
-        slices = map(rows.slice, accumulate(lengths, initial=0), lengths)
-        # Each is copied, so that no byte of another file is stored with it.
-        return [pa.Table.from_batches([pa.concat_batches([own])]) for own in slices]
+def split_together(jobs: Sequence[tuple[Block, PlainColumns]]) -> dict[int, pa.Table]:
+    """Split small blocks of one layout in one call, since Arrow's reader starts a thread each time.
+
+    Return their tables by place. Blocks are left out unless each of their lines is one row that fits `plain`.
+    """
+    alike: dict[tuple[object, PlainColumns], dict[int, TextBlock]] = defaultdict(dict)
+    for place, (block, plain) in enumerate(jobs):
+        if isinstance(block, TextBlock) and plain.floats and not block.text.is_padded and _is_plain(block.content):
+            alike[block.text.layout, plain][place] = block
+    tables = {}
+    for (_, plain), blocks in alike.items():
+        contents = [block.content for block in blocks.values()]
+        lengths = [content.count(b"\n") for content in contents]
+        table = next(iter(blocks.values())).text.parse(b"".join(contents), plain)
+        if table is not None and len(_without_blank_rows(table)) == sum(lengths):
+            [rows] = table.combine_chunks().to_batches()
+            # Each is copied, so that no byte of another file is stored with it.
+            for place, own in zip(blocks, map(rows.slice, accumulate(lengths, initial=0), lengths), strict=True):
+                tables[place] = pa.Table.from_batches([pa.concat_batches([own])])
+    return tables
+
+
+def _is_plain(content: bytes) -> bool:
+    """Tell whether a block is small, reads the same after another, and has at most one row for each line feed."""
+    is_whole = content.endswith(b"\n") and not content.startswith(codecs.BOM_UTF8)
+    return len(content) <= MAX_CELL_BYTES and is_whole and content.count(b"\r") == content.count(b"\r\n")
 
 
 @lru_cache(16)
 def _csv_options(
-    columns: tuple[tuple[int, str], ...], width: int, delimiter: str, floats: Floats, has_quotes: bool, chunk_bytes: int
+    columns: tuple[tuple[int, str], ...],
+    width: int,
+    delimiter: str,
+    plain: PlainColumns,
+    has_quotes: bool,
+    chunk_bytes: int,
 ) -> tuple[object, ...]:
     names = dict(columns)
-    types = {name: pa.float64() if name in floats.columns else pa.string() for name in names.values()}
+    types = dict.fromkeys(names.values(), _TEXT) | dict.fromkeys(plain.floats, pa.float64())
+    types |= dict.fromkeys(plain.times, pa.timestamp("us"))
     all_names = [names.get(place, "") for place in range(width)]
     return (
         pyarrow.csv.ReadOptions(use_threads=False, block_size=chunk_bytes, column_names=all_names),
@@ -371,8 +387,8 @@ def _csv_options(
             check_utf8=False,
             column_types=types,
             include_columns=list(types),
-            null_values=[floats.gap],
-            decimal_point=floats.decimal,
+            null_values=[plain.gap],
+            decimal_point=plain.decimal,
         ),
     )
 

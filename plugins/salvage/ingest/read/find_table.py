@@ -49,8 +49,12 @@ def _letter(shape: str) -> str:
     return MARKER if found & grammar.MARKER else WORD
 
 
+def _pattern(shapes: Row) -> str:
+    return "".join(map(_letter, shapes))
+
+
 def pattern_of(row: Row) -> str:
-    return "".join(map(_letter, grammar.row_shapes(row)))
+    return _pattern(grammar.row_shapes(row))
 
 
 def is_blank(row: Row) -> bool:
@@ -85,6 +89,8 @@ class Body:
     columns: str
     """The pattern of a typical row."""
     sample: list[Row]
+    shapes: list[Row]
+    """Of the cells of the sample."""
     declared: frozenset[str]
     """The words that the settings list as missing."""
 
@@ -95,9 +101,10 @@ class Body:
         late = rows[len(rows) // 2 :]
         late = [row for row in late if not row[0].startswith("#")] or late
         sample = late[:: 1 + len(late) // SAMPLE_ROWS]
-        patterns = list(map(cls("", [], declared).pattern, sample))
+        shapes = list(map(grammar.row_shapes, sample))
+        patterns = list(map(cls("", [], [], declared).pattern, sample) if declared else map(_pattern, shapes))
         patterns = [pattern for pattern in patterns if NUMERAL in pattern or TIME in pattern] or patterns
-        return cls("".join(map(_commonest, zip_longest(*patterns, fillvalue=BLANK))), sample, declared)
+        return cls("".join(map(_commonest, zip_longest(*patterns, fillvalue=BLANK))), sample, shapes, declared)
 
     def pattern(self, row: Row) -> str:
         return pattern_of(["NA" if cell in self.declared else cell for cell in row] if self.declared else row)

@@ -10,7 +10,7 @@ from salvage.core import grammar
 from salvage.core.dates import DAY, DAY_FIRST, MONTH_FIRST, SECOND, YEAR_FIRST
 from salvage.core.grammar import CLOCK, DATE, HAS_COMMA, HAS_MARK, HAS_POINT, MARKS, NUMBER, WORD
 from salvage.errors import InputError
-from salvage.ingest.read import gap_codes
+from salvage.ingest.read import numbers
 from salvage.ingest.read.evidence import (
     ANYTHING,
     END_OF_DAY,
@@ -81,12 +81,12 @@ def infer_forms(
     proved = set[float]()
     for seen in coded.values():
         counts = dict(seen.codes)
-        proved |= gap_codes.proved_codes(counts, seen.values - sum(counts.values()), seen.low, seen.high)
+        proved |= numbers.proved_codes(counts, seen.values - sum(counts.values()), seen.low, seen.high)
     for name, seen in coded.items():
         kept = map(grammar.marker_value, options.columns[name].keep if name in options.columns else [])
         codes = proved.intersection(dict(seen.codes)).difference(kept)
         if seen.low is not None and seen.high is not None:
-            codes = {code for code in codes if gap_codes.is_outside(code, seen.low, seen.high)}
+            codes = {code for code in codes if numbers.is_outside(code, seen.low, seen.high)}
         form, doubt = decisions[name]
         decisions[name] = form._replace(codes=tuple(sorted(codes))), doubt
     return decisions
@@ -116,7 +116,7 @@ def narrow(form: Form, seen: Evidence) -> Form:
 
 def unlisted_words(seen: Evidence) -> bool:
     """Tell whether a text column would hold values without its words: they are few, or the values are many."""
-    return seen.values >= (seen.word_cells if len(seen.words) > MOST_WORDS else 1)
+    return bool(seen.words) and seen.values >= (seen.word_cells if len(seen.words) > MOST_WORDS else 1)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from salvage.ingest.read.raw_table import (
     NO_COMMAS,
     RESPELLED,
     Block,
-    Floats,
+    PlainColumns,
     RawTable,
     check_width,
     distinct_names,
@@ -49,7 +49,7 @@ def open_json_lines(content: Content, options: Reading) -> RawTable:
                     records = []
             yield partial(split, list(keys), records)
 
-    def split(keys: list[str], records: list[Record], _: Floats) -> pa.Table:
+    def split(keys: list[str], records: list[Record], _: PlainColumns) -> pa.Table:
         names, changed = distinct_names(list(map(tidy_name, keys)))
         renamed.update(changed)
         columns = [[_text(record.get(key), options.decimal or ".") for record in records] for key in keys]

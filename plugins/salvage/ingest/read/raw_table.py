@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from salvage.errors import InputError
+from salvage.ingest.read.streams import Content
 
 MAX_COLUMNS = 50_000
 RESERVED_NAMES = ("_row", "_confidence")
@@ -20,16 +21,18 @@ SEMICOLONS = 1 << 18  # where points between thousands are common
 NO_COMMAS = 1 << 19  # where they are possible
 
 
-class Floats(NamedTuple):
-    """Columns that the CSV reader may parse as floats itself, which is three times as fast."""
+class PlainColumns(NamedTuple):
+    """Columns that the CSV reader may parse itself, which is three times as fast."""
 
-    columns: frozenset[str] = frozenset()
+    floats: frozenset[str] = frozenset()
+    times: frozenset[str] = frozenset()
+    """In ISO 8601, without a zone."""
     decimal: str = "."
     gap: str = ""
     """The one spelling of a missing cell. A block that has any other is read as text."""
 
 
-Block = Callable[[Floats], pa.Table]
+Block = Callable[[PlainColumns], pa.Table]
 """Splits some rows into columns. Blocks may run on several threads."""
 
 
@@ -46,6 +49,8 @@ class RawTable:
     """By column, the shapes of a few cells."""
     notes: list[str] = field(default_factory=list)
     """What was left out, for the run's report."""
+    content: Content | None = None
+    """It knows how the file was packed and encoded, once it has been read."""
 
 
 def check_width(columns: int) -> None:

@@ -20,7 +20,8 @@ MAX_EXPANSION = 300
 FREE_EXPANSION_BYTES = 64 << 20
 START_BYTES = 1 << 16
 """A smaller file is opened only once."""
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1251", "cp1252", "cp932", "gb18030"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1251", "cp1252", "cp1253"]
+_ENCODINGS += ["cp932", "cp949", "gb18030", "big5hkscs"]
 
 
 @dataclass
@@ -115,9 +116,9 @@ class Content:
 def _detect(chunk: bytes) -> str:
     import chardet
 
-    # Rows of digits would drown a table's few words, and chardet 6 wants more than one of each accent.
+    # Rows of digits would drown a table's few words, and chardet wants to see each accent often.
     is_wide = b"\0" in chunk[:4]
-    words = chunk if is_wide else b"".join([line for line in chunk.splitlines(True) if not line.isascii()][:100]) * 3
+    words = chunk if is_wide else b"".join([line for line in chunk.splitlines(True) if not line.isascii()][:100]) * 20
     choices: dict[str, Any] = {} if chardet.__version__.startswith("6.") else {"include_encodings": _ENCODINGS}
     return codecs.lookup(chardet.detect(words, **choices)["encoding"] or "cp1252").name
 

@@ -57,9 +57,8 @@ def place_in_repeated_hour(
         return file
     from salvage.ingest.transform.merge import disagree
 
-    has_offset = time in part.forms and part.forms[time].kind == "instant"
     older = next((other for other in files if other.age < file.age and disagree(table, other, file, source)), None)
-    if has_offset or older is None:
+    if part.states_zone(time) or older is None:
         return file
     if source.overlap == "replace":
         raise InputError(

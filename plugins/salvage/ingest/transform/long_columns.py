@@ -4,9 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from salvage.core.storage import Location
 from salvage.errors import InputError, require_columns
 from salvage.settings.source import Long, Source
 
@@ -33,12 +31,6 @@ class Layout:
         if unused:
             notes.append(f"pivoting leaves out the column(s) {', '.join(unused)}")
         return pa.schema({name: pa.string() if name == self.tag else schema.field(name).type for name in used})
-
-    def open(self, file: Location) -> pq.ParquetFile:
-        """Tags are read as a dictionary, since spelling one out for each reading takes longer than the pivot."""
-        return pq.ParquetFile(
-            file.path, filesystem=file.fs, read_dictionary=[self.tag], pre_buffer=False, buffer_size=1 << 16
-        )
 
 
 def layout_of(source: Source, names: Collection[str]) -> Layout | None:

@@ -15,10 +15,10 @@ from salvage.core.parts import IngestedTable
 from salvage.core.storage import Location
 from salvage.core.tables import Integers
 from salvage.core.time import timeline
-from salvage.ingest.cache.describe import describe
 from salvage.ingest.cache.parsing import Parsed
-from salvage.ingest.cache.parts import Cache, Part, write_tables
+from salvage.ingest.cache.parts import Cache, Part
 from salvage.ingest.cache.schema import types_of, unite
+from salvage.ingest.cache.writing import PartWriter, cached_part
 from salvage.ingest.results import Counts
 from salvage.ingest.transform.long_columns import Layout, layout_of
 from salvage.settings.source import Source
@@ -101,13 +101,13 @@ class CachedTable:
 
         def write(file: Location) -> Part:
             first = next(tables)
-            write_tables(file, first.schema, chain([first], tables))
-            return describe(self.cache, file, self.key.time, self.layout).model_copy(update=counts)
+            writer = PartWriter(file, first.schema, self.key.time, self.layout)
+            return writer.write(chain([first], tables)).model_copy(update=counts)
 
         hashed = [
             xxhash.xxh3_128_hexdigest(each.tobytes()) if isinstance(each, np.ndarray) else each for each in inputs
         ]
-        return self.cache.get(self.cache.key(VERSION, hashed, self.key.time, self.layout), write)
+        return cached_part(self.cache, self.cache.key(VERSION, hashed, self.key.time, self.layout), write)
 
     def rewrite(
         self, part: Part, edit: Callable[[int, pa.Table], pa.Table], *inputs: object, also: Iterable[str] = ()

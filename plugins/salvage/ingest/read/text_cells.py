@@ -1,8 +1,7 @@
-"""One column of one block: what its cells show, and their values once its form is decided."""
+"""A column of text: what its cells show, and their values once its form is decided."""
 
 import re
 from collections import Counter
-from contextlib import suppress
 from datetime import datetime
 from functools import reduce
 from operator import and_, or_
@@ -12,11 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from salvage.core import dates, grammar
-from salvage.core.arrays import from_numpy, from_strings, is_valid, only, text_buffers, to_numpy, whole, without
+from salvage.core.arrays import from_numpy, from_strings, is_valid, only, text_buffers, to_numpy, without
 from salvage.core.grammar import BLANK, CLOCK, DATE, GAP, MARKER, NUMBER, VALUE, WORD
-from salvage.core.tables import Column, is_number
 from salvage.errors import InputError
-from salvage.ingest.read import gap_codes
 from salvage.ingest.read.evidence import (
     ANYTHING,
     END_OF_DAY,
@@ -25,13 +22,12 @@ from salvage.ingest.read.evidence import (
     NO_SPAN,
     ORDER_MATTERS,
     STATUS,
-    STORED,
     Evidence,
     Form,
     Rules,
 )
-from salvage.ingest.read.number_range import find_range
-from salvage.ingest.read.raw_table import TYPED, Floats
+from salvage.ingest.read.numbers import drop_numbers, find_ranges, finish_numbers
+from salvage.ingest.read.raw_table import TYPED
 
 MOST_SHAPES = 2000
 """Numbers and dates have fewer shapes than this, so a column with more is text."""
@@ -47,62 +43,21 @@ TYPES = {
     "text": pa.string(),
     "mixed": pa.string(),
 }
-_SPREADSHEET_DAYS_BEFORE_1970 = 25_569
 _ISO = re.compile(r"9999-99-99([T ]99:99(:99(\.9{1,6})?)?)?")
 _LIMIT = re.compile(r"\d|^[<>≤≥]|^(n\.?d\.?|n\.n\.|b?dl|b?lo[dq]|traces?|spuren|not detected|below .*|above .*)$", re.I)
 _ORDER_OF_ALL = {order: (order, order) for order in dates.ORDERS}
 
 
-class TypedCells:
-    """Cells that came with a type, or that the CSV reader has parsed as `floats`."""
-
-    def __init__(self, values: Column, rules: Rules, source: int, floats: Floats | None = None) -> None:
-        self.rules = rules
-        self.given = values
-        self.markers: dict[str, int] = {}
-        self.gap = floats.gap if floats else ""
-        self.values = _drop_numbers(values, rules.missing_numbers, self.markers) if rules.missing else values
-        if floats:
-            every = grammar.MARKS[floats.decimal]
-            some = every | grammar.HAS_MARK[floats.decimal] | source
-            if self.gap and values.null_count:
-                self.markers[self.gap] = values.null_count
-                some |= 0 if self.gap in grammar.MISSING_ANYWHERE else STATUS
-        elif is_number(values.type):
-            every = NUMBER
-            some = NUMBER | STORED | (0 if pa.types.is_integer(values.type) else grammar.EXPONENT)
-        else:
-            self.evidence = Evidence(some=STORED)
-            return
-        count = len(values) - self.values.null_count
-        if count:
-            self.evidence = Evidence(
-                every,
-                some,
-                count,
-                *find_range(self.values, has_zeros_for_nulls=bool(floats) and self.values is values),
-                units=("",),
-            )
-        else:
-            self.evidence = Evidence(some=some & (STORED | STATUS))
-
-    def convert(self, form: Form) -> Column:
-        values = _finish_numbers(self.values, form, self.markers) if form.codes or form.tick else self.values
-        if self.gap or (self.rules.empty is None and self.rules.empty_number is None):
-            return values
-        return _fill(values, ~is_valid(whole(self.given)), self.rules)
-
-
 class TextCells:
-    """Cells as text. `source` has the traits of the file's format."""
+    """Cells as text. `source` has the traits of the file's format, and `markers` counts what is taken for a gap."""
 
-    def __init__(self, text: pa.Array, rules: Rules, source: int, decimal: str | None) -> None:
+    def __init__(self, text: pa.Array, rules: Rules, source: int, decimal: str | None, markers: Counter[str]) -> None:
         self.rules = rules
         self.given = text
         self.marks = grammar.MARKS[decimal]
         self.is_typed = bool(source & TYPED)
-        self.markers: dict[str, int] = {}
-        self._numbers: dict[tuple[str, str], tuple[pa.Array, dict[str, int]]] = {}
+        self.markers = markers
+        self._numbers: dict[tuple[str, str], tuple[pa.Array, Counter[str]]] = {}
         self._times: dict[tuple[str, str], tuple[np.ndarray, np.ndarray]] = {}
         self._find_shapes(self._take(text, rules.missing))
         if not self.shapes or rules.time_format or any(shape != shape.strip() for shape in self.shapes):
@@ -164,19 +119,18 @@ class TextCells:
         except pa.ArrowInvalid:  # too large for an integer
             seen = seen._replace(some=seen.some | grammar.SERIAL)
             numbers, _ = self._parse_numbers(marks[0], "float")
-        low, high, codes = find_range(numbers)
+        [(count, low, high, codes)] = find_ranges([numbers])
         shapes = [shape for shape, found in zip(self.shapes, self.traits, strict=True) if found & NUMBER]
-        units = tuple(sorted(set(map(grammar.unit_of, shapes)))) if seen.some & grammar.DECORATED else ("",)
+        units = tuple(sorted(set(map(grammar.unit_of, shapes)))) if seen.some & grammar.DECORATED else ()
         example = self._first(self._where(seen.some & (grammar.HAS_POINT | grammar.HAS_COMMA) or NUMBER))
-        count = len(numbers) - numbers.null_count
         return seen._replace(values=count, low=low, high=high, codes=codes, units=units, example=example)
 
-    def _parse_numbers(self, decimal: str, kind: str) -> tuple[pa.Array, dict[str, int]]:
+    def _parse_numbers(self, decimal: str, kind: str) -> tuple[pa.Array, Counter[str]]:
         """Return the numbers without those that the settings list as missing, and the count of each of these."""
         if (decimal, kind) not in self._numbers:
             numbers = grammar.plain_digits(self._only(NUMBER), decimal, self.some).cast(TYPES[kind])
-            taken: dict[str, int] = {}
-            self._numbers[decimal, kind] = _drop_numbers(numbers, self.rules.missing_numbers, taken), taken
+            taken: Counter[str] = Counter()
+            self._numbers[decimal, kind] = drop_numbers(numbers, self.rules.numbers, taken), taken
         return self._numbers[decimal, kind]
 
     def _survey_times(self, seen: Evidence) -> Evidence:
@@ -217,32 +171,20 @@ class TextCells:
     def instants(self, orders: tuple[str, str]) -> tuple[np.ndarray, np.ndarray]:
         """Return microseconds since 1970 and which cells have them, for these orders of slashed and dotted dates."""
         if orders not in self._times:
-            self._times[orders] = self._parse_times(orders)
+            spellings = [dates.in_order(one, orders["dots" in one]) for one in map(dates.date_spelling, self.shapes)]
+            self._times[orders] = dates.Fields(*text_buffers(self.values), self.codes, spellings).instants()
         return self._times[orders]
-
-    def _parse_times(self, orders: tuple[str, str]) -> tuple[np.ndarray, np.ndarray]:
-        if all(
-            not found & VALUE or _ISO.fullmatch(shape) for shape, found in zip(self.shapes, self.traits, strict=True)
-        ):
-            with suppress(pa.ArrowInvalid):  # the commonest spelling is one that Arrow reads, and faster
-                return to_numpy(self._only(DATE).cast(TYPES["timestamp"]), np.int64), self._where(DATE)
-        spellings = [dates.in_order(found, orders["dots" in found]) for found in map(dates.date_spelling, self.shapes)]
-        return dates.Fields(*text_buffers(self.values), self.codes, spellings).instants()
 
     def convert(self, form: Form) -> pa.Array:
         """Return the values. Cells that do not fit the form give nulls, and the file is then read again."""
         if form.kind != "text":
             gaps = MARKER if form.kind == "mixed" else MARKER | WORD
             if self.some & gaps:
-                self._count(_counts(self.values, self._where(gaps), 10 * MOST_WORDS))
+                self.markers.update(_counts(self.values, self._where(gaps), 10 * MOST_WORDS))
         try:
-            values = self._values(form)
+            return self._values(form)
         except pa.ArrowInvalid:
-            values = pa.nulls(len(self.values), TYPES[form.kind])
-        if self.rules.empty is None and self.rules.empty_number is None:
-            return values
-        is_blank = pc.equal(pc.utf8_trim_whitespace(self.given), "").fill_null(True)
-        return _fill(values, to_numpy(is_blank, np.bool_), self.rules)
+            return pa.nulls(len(self.values), TYPES[form.kind])
 
     def _values(self, form: Form) -> pa.Array:
         kind = TYPES[form.kind]
@@ -252,8 +194,8 @@ class TextCells:
             return pa.nulls(len(self.values), kind)
         if form.kind in ("float", "int") or form.tick:
             numbers, taken = self._parse_numbers(form.decimal, "int" if form.kind == "int" else "float")
-            self._count(taken)
-            return _finish_numbers(numbers, form, self.markers)
+            self.markers.update(taken)
+            return finish_numbers(numbers, form, self.markers)
         if form.kind == "bool":
             return self._only(grammar.BOOLEAN).cast(kind)
         micros, valid = self._clock() if form.kind == "clock" else self.instants(form.orders)
@@ -266,75 +208,25 @@ class TextCells:
             text = only(text, ~self._where(GAP))
         elif self.some & MARKER or not self.shapes:
             text = self._take(text, tuple(word for word in grammar.MISSING_ANYWHERE if word not in self.rules.keep))
-        if self.some & NUMBER and self.rules.missing_numbers and not self.rules.as_text:
+        if self.some & NUMBER and self.rules.numbers and not self.rules.as_text:
             # A declared -200 also takes -200.0 from a column that a word has left as text.
             numbers = grammar.parse_numbers(text)
-            kept = _drop_numbers(numbers, self.rules.missing_numbers, self.markers)
+            kept = drop_numbers(numbers, self.rules.numbers, self.markers)
             text = without(text, is_valid(numbers) & ~is_valid(kept))
         filled = is_valid(text) & to_numpy(pc.binary_length(text), np.int32).astype(bool)
         return only(self.given if self.is_typed else text, filled)
-
-    def _count(self, counts: dict[str, int]) -> None:
-        if counts:
-            self.markers = dict(Counter(self.markers) + Counter(counts))
 
     def _take(self, text: pa.Array, words: tuple[str, ...]) -> pa.Array:
         if not words:
             return text
         found = to_numpy(pc.is_in(text, from_strings(words)), np.bool_)
-        self._count(_counts(text, found, len(words)))
+        self.markers.update(_counts(text, found, len(words)))
         return without(text, found)
 
 
 def _counts(text: pa.Array, cells: np.ndarray, most: int) -> dict[str, int]:
     counts = text.filter(from_numpy(cells, pa.bool_())).value_counts()[:most]
     return dict(zip(counts.field("values").to_pylist(), counts.field("counts").to_pylist(), strict=True))
-
-
-def _drop_numbers(numbers: Column, markers: dict[float, str], counts: dict[str, int]) -> Column:
-    """Take out the numbers that equal a marker, and add them to `counts`."""
-    if not markers or not is_number(numbers.type):
-        return numbers
-    numbers = whole(numbers)
-    plain = numbers.cast(pa.string()).cast(pa.float64()) if pa.types.is_decimal(numbers.type) else numbers
-    letter = "f" if pa.types.is_floating(plain.type) else "i" if pa.types.is_signed_integer(plain.type) else "u"
-    values = to_numpy(plain, f"{letter}{plain.type.byte_width}")
-    for value, marker in markers.items():
-        with np.errstate(over="ignore"):  # the marker is rounded to the column's precision, as its cells were
-            found = values == value if abs(value) < gap_codes.HUGE else np.isclose(values, value, rtol=1e-6)
-        found &= is_valid(numbers)
-        if found.any():
-            counts[marker] = counts.get(marker, 0) + int(found.sum())
-            numbers = without(numbers, found)
-    return numbers
-
-
-def _finish_numbers(numbers: Column, form: Form, counts: dict[str, int]) -> Column:
-    """Take out the gap codes, or turn counts of time into timestamps."""
-    if not form.tick:
-        return _drop_numbers(numbers, {code: f"{code:.15g}" for code in form.codes}, counts)
-    floats = whole(numbers.cast(pa.float64(), safe=False))
-    valid = is_valid(floats) & np.isfinite(to_numpy(floats, np.float64))
-    ticks = np.where(valid, to_numpy(floats, np.float64), 0)
-    if form.tick == dates.DAY:  # a fraction of a day is exact to a millisecond at best
-        micros = np.round((ticks - _SPREADSHEET_DAYS_BEFORE_1970) * form.tick, -3)
-    else:
-        micros = np.round(ticks * form.tick)
-    return from_numpy(micros.clip(*NO_SPAN).astype(np.int64), TYPES[form.kind], valid)
-
-
-def _fill(values: Column, blank: np.ndarray, rules: Rules) -> Column:
-    """Put the value that `empty` names into the blank cells."""
-    empty = rules.empty_number if rules.empty is None and is_number(values.type) else rules.empty
-    if empty is None:
-        return values
-    if isinstance(empty, float) and not empty.is_integer() and is_number(values.type):
-        values = values.cast(pa.float64(), safe=False)
-    try:
-        filler = from_strings([empty if isinstance(empty, str) else f"{empty:.15g}"]).cast(values.type)[0]
-    except pa.ArrowException:
-        raise InputError(f"empty is {empty!r}, which does not fit a column of {values.type}; correct it") from None
-    return pc.if_else(from_numpy(blank, pa.bool_()), filler, values)
 
 
 def _respell(text: pa.Array, time_format: str) -> pa.Array:
