@@ -12,8 +12,7 @@ from salvage.core.arrays import whole, without
 from salvage.core.grammar import parse_numbers
 from salvage.core.tables import Column, is_number, is_text, numbers, plain
 from salvage.ingest.read.evidence import RulesByColumn
-from salvage.ingest.transform.columns import Range, out_of_range
-from salvage.ingest.transform.rules import range_of
+from salvage.ingest.transform.rules import Range, limits_of, out_of_range
 from salvage.settings.source import Join, Source
 
 # The rules are about single readings. A sum may lie outside the valid range, and a mean may happen to equal a marker.
@@ -36,13 +35,13 @@ class GapRule:
         feed, column, stand_ins, ways = _origin(source, name)
         rules = RulesByColumn(feed)[column]
         kind = pa.float64() if has_numbers else pa.string()
-        valid = range_of(feed, pa.field(column, kind)) if ways <= _STAYS_IN_RANGE else None
+        valid = _range(feed, column, kind, exempt=[]) if ways <= _STAYS_IN_RANGE else None
         if feed is not source:
-            valid = range_of(source, pa.field(name, kind), is_feature=False) or valid
+            valid = _range(source, name, kind, exempt=[name]) or valid
         has_markers = ways <= _IS_A_READING
         return cls(
             words=[word for word in rules.missing if has_markers and word != rules.empty],
-            codes=list(rules.missing_numbers) if has_markers and has_numbers else [],
+            codes=list(rules.numbers) if has_markers and has_numbers else [],
             valid=valid,
             stand_ins=[value for value in (*stand_ins, rules.empty, rules.empty_number) if isinstance(value, float)],
         )
@@ -60,6 +59,11 @@ class GapRule:
         if self.words and is_text(cells.type):
             is_gap |= np.asarray(pc.is_in(pc.utf8_trim_whitespace(cells), pa.array(self.words, cells.type)))
         return without(cells, is_gap)
+
+
+def _range(source: Source, name: str, kind: pa.DataType, exempt: list[str]) -> Range | None:
+    limits = limits_of(pa.schema({name: kind}), source, worded=(), exempt=exempt)
+    return limits[name][0] if limits else None
 
 
 def _origin(source: Source, name: str) -> tuple[Source, str, list[float | None], set[str | None]]:
