@@ -96,14 +96,14 @@ class Converter:
         if not self.converted:
             self.survey()
             self.decide()
-        used = self.forms
         result = write(self._localized())
+        used = self.forms
         if len(self.pieces) > 1:
             self._decide(join_columns(self.pieces))
         for doubt in self.doubts.values():
             if not isinstance(doubt, Ambiguous):
                 raise doubt
-        if self.forms != used:
+        if self.forms != used and self.forms != {name: self._narrowed(name, form) for name, form in used.items()}:
             self.blocks = iter(self.raw.blocks())
             result = write(self._localized())
         return result, self._reading()
@@ -143,11 +143,15 @@ class Converter:
 
     def _blocks(self) -> Iterator[tuple[BlockCells, pa.Table]]:
         """Convert a few blocks ahead on threads, and yield them in order."""
-        if self.converted:
+        is_first_pass = bool(self.converted)
+        if is_first_pass:
             yield self.converted.pop()
         second = next(self.blocks, None)
         if second is None:
             return
+        if is_first_pass and self.decimal:  # a sensor that is out so far will most likely come back like the others
+            out = [name for name, form in self.forms.items() if form == FLOAT and not self.evidence[name].values]
+            self.forms |= {name: Form("float", self.decimal) for name in out if name not in self.fixed}
         ahead: deque[Future[tuple[BlockCells, pa.Table]]] = deque()
         with ThreadPoolExecutor(threads()) as pool:
             for block in chain([second], self.blocks):
@@ -173,6 +177,10 @@ class Converter:
                 self.forms[name] = Form("omitted")
         self.forms.update(self.fixed)
 
+    def _narrowed(self, name: str, form: Form) -> Form:
+        """A column that has stayed empty reads the same with either decimal mark."""
+        return FLOAT if form.kind == "float" and not self.evidence[name].values else form
+
     def _proved_decimal(self) -> str:
         """Return the decimal mark that the sample proves, or nothing."""
         found = {grammar.traits(shape) & grammar.NUMBER for shape in set().union(*self.shapes.values())}
@@ -189,12 +197,13 @@ class Converter:
         odd = grammar.HAS_MARK[grammar.OTHER_MARK[self.decimal]] | grammar.DECORATED
         plain = {shape for shape, bits in found.items() if bits & grammar.MARKS[self.decimal] and not bits & odd}
         decimals = {shape for shape in plain if self.decimal in shape}
-        others = {name: shapes - plain for name, shapes in self.shapes.items() if not shapes.isdisjoint(decimals)}
-        gaps = [shape for shapes in others.values() for shape in shapes if found[shape] & grammar.GAP]
-        gap = mode([shape for shape in sorted(gaps) if "9" not in shape] or [""])
+        gaps = {shape for shape, bits in found.items() if bits & grammar.GAP and "9" not in shape}
+        others = {name: shapes - plain for name, shapes in self.shapes.items()}
+        gap = mode(sorted(shape for shapes in others.values() if shapes <= gaps for shape in shapes) or [""])
         wanted = Form("float", self.decimal)
-        floats = [name for name, shapes in others.items() if shapes <= {gap} and name not in self.options.time]
+        floats = [name for name, shapes in self.shapes.items() if others[name] <= {gap} and shapes & decimals]
         floats = [name for name in floats if self.forms.get(name, wanted)[:2] == wanted[:2]]
+        floats = [name for name in floats if name not in self.options.time]
         iso = {shape for shape, bits in found.items() if bits & grammar.HAS_TIME and _ISO.fullmatch(shape)}
         times = [name for name, shapes in self.shapes.items() if shapes and shapes <= iso]
         times = [name for name in times if self.forms.get(name, TIMESTAMP) == TIMESTAMP]
