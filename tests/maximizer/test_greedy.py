@@ -5,9 +5,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 import salvage
+from salvage.core.mask import pack
+from salvage.maximizer.greedy import greedy_order
 from tests.maximizer.plain import generators, published_greedy, random_table, with_gaps
 
 PAPER_GAPS = [[1, 6, 10], [2], [3, 9], [1, 4, 7], [2, 5, 10], [3, 6, 10], [3, 4, 7, 10], [1, 3, 4, 8], [6, 9], [10]]
@@ -48,6 +50,21 @@ def test_greedy_agrees_with_a_plain_reference(rng):
     result, frontier = salvage.greedy(with_gaps(seen)), salvage.maximize(with_gaps(seen), method="greedy")
     assert (result.order, result.rows) == published_greedy(seen)
     assert (frontier.greedy_order, frontier.greedy_rows, frontier.rows) == (result.order, result.rows, result.rows)
+
+
+@settings(max_examples=15)
+@given(generators)
+def test_the_many_ties_of_a_short_wide_table_are_broken_as_published(rng):
+    seen = rng.random((rng.choice([5, 40, 70]), 150)) > rng.choice([0.02, 0.1])
+    result = salvage.greedy(with_gaps(seen))
+    assert (result.order, result.rows) == published_greedy(seen)
+
+
+@pytest.mark.parametrize("copies", [2**19, 2**30])
+def test_ties_are_broken_exactly_among_billions_of_empties(copies):
+    seen = np.random.default_rng(0).random((40, 100)) > 0.1
+    order, rows = greedy_order(pack(seen.T), np.array([copies]), pack(np.ones(40, bool)))
+    assert (order.tolist(), (rows // copies).tolist()) == published_greedy(seen)
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (3, 0), (0, 0)])

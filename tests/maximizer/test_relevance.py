@@ -22,6 +22,7 @@ def rng():
     "spell",
     [
         lambda flag: pa.array(flag),
+        lambda flag: pa.array(flag + 2**60),
         lambda flag: pa.array(flag * 1e11 + 0.5),
         lambda flag: pa.array(np.where(flag, "open", "shut")).cast(pa.string_view()),
         lambda flag: pa.chunked_array([pa.array(np.where(flag, "open", "shut")).dictionary_encode()]),
@@ -65,3 +66,21 @@ def test_a_rare_class_and_a_sensor_that_mostly_reads_zero_are_not_binned_away(rn
     rare = np.arange(ROWS) % 100 == 0
     entropy = -0.01 * np.log(0.01) - 0.99 * np.log(0.99)
     assert information(pa.array(rare * rng.uniform(1, 2, ROWS)), pa.array(rare * 1)) == pytest.approx(entropy, rel=0.05)
+
+
+def test_a_column_weighs_the_same_alone_as_among_others(rng):
+    target = rng.normal(size=ROWS)
+    columns = {}
+    for missing in (0, 0.5, 0.99, 1):
+        noisy = target + rng.normal(size=ROWS)
+        for values in (
+            noisy,
+            noisy.astype(np.float32),
+            noisy.round(),
+            noisy.clip(max=-1),
+            np.where(noisy > 1, -np.inf, noisy),
+        ):
+            columns[len(columns)] = pa.array(values, mask=rng.random(ROWS) < missing)
+    alone = {name: information(column, pa.array(target)) for name, column in columns.items()}
+    assert information_weights(columns, pa.array(target)) == pytest.approx(alone)
+    assert min(list(alone.values())[:10]) > 0.05

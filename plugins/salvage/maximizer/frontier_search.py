@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from salvage.core.mask import Mask
-from salvage.core.tables import Floats, Integers
+from salvage.core.tables import Floats
 from salvage.errors import InputError, unknown_name
 from salvage.maximizer.greedy import greedy_order
 from salvage.maximizer.local_search import add_greedily
 from salvage.maximizer.merged_rows import MergedRows
+from salvage.maximizer.packing import names_at
 from salvage.maximizer.quota import Quota
 from salvage.maximizer.solver import Solver
 from salvage.maximizer.strategy import improve
@@ -39,7 +40,7 @@ class FrontierSearch:
 
         self.merged = MergedRows.of(mask, quotas)
         self._greedy_order, greedy_rows = greedy_order(self.merged.bits, self.merged.multiplicity, self.merged.all_rows)
-        self.greedy_order = self._names(self._greedy_order)
+        self.greedy_order = names_at(self.mask, self._greedy_order)
         self.greedy_rows = greedy_rows.tolist()
 
         self.solver = self._solve(settings, weights=None)
@@ -52,7 +53,7 @@ class FrontierSearch:
             raise InputError(f"k must be from 1 to the number of features, {len(self.rows)}, not {k}")
         if not self.rows[k - 1]:
             raise InputError(f"found no {k} columns that have a complete row and meet the constraints")
-        return self._names(np.flatnonzero(self.solver.columns(k - 1)))
+        return names_at(self.mask, np.flatnonzero(self.solver.columns(k - 1)))
 
     def column_changes(self) -> Iterator[tuple[list[int], list[int]]]:
         """For each width, yield the positions of the columns that it adds to the width before, and that it drops.
@@ -91,10 +92,9 @@ class FrontierSearch:
     def subset(self, solver: Solver, incumbent: int) -> Subset:
         columns = np.flatnonzero(solver.columns(incumbent))
         weight = len(columns) if solver.weights is None else float(solver.weights[columns].sum())
-        return Subset(self._names(columns), int(solver.best.rows[incumbent]), solver.bound_of(incumbent), weight)
-
-    def _names(self, positions: Integers) -> list[Any]:
-        return [self.mask.names[position] for position in positions.tolist()]
+        return Subset(
+            names_at(self.mask, columns), int(solver.best.rows[incumbent]), solver.bound_of(incumbent), weight
+        )
 
     def _positions(self, names: Sequence[Any], setting: str) -> list[int]:
         """Look up columns by their names as text, which is how settings name them whatever the table calls them."""

@@ -11,14 +11,19 @@ from numpy.typing import NDArray
 from salvage.core.jit import ONE, helper, kernel_unless_small, popcount
 from salvage.core.mask import Bits, pack
 from salvage.core.tables import Integers, Table, named_columns, observed, plain
-from salvage.maximizer.packing import mask_of
+from salvage.maximizer.packing import mask_of, names_at
+from salvage.maximizer.problem import lowest_bit
 from salvage.settings.keywords import checked_keywords
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_CHOSEN = -1
-_BLOCK = 64  # columns that vector instructions can rule out together
+# A column's key is its gaps times `_GAP`, plus a remainder that breaks ties. The lowest key is chosen.
+_GAP = 1 << 24
+_NOT_COUNTED = 0  # a remainder; otherwise it falls as the associated empties rise
+_VERY_MANY = 1  # the remainder for more empties than it can tell apart
+_CHOSEN = 1 << 62
+_BLOCK = 64  # columns that vector instructions compare together, for a word of results
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,7 +101,7 @@ def greedy(table: Table) -> Greedy:
     """
     mask = mask_of(table)
     order, rows = greedy_order(mask.bits, np.ones(mask.bits.shape[1], np.int64), pack(np.ones(mask.rows, bool)))
-    return Greedy([mask.names[column] for column in order.tolist()], rows.tolist(), mask.rows, table)
+    return Greedy(names_at(mask, order), rows.tolist(), mask.rows, table)
 
 
 class _State(NamedTuple):
@@ -104,15 +109,10 @@ class _State(NamedTuple):
     """Shape (words, columns), so that a step reads only the words in which it deletes rows."""
     multiplicity: Integers
     surviving: Bits
-    cells: Integers
-    """Each column's observed cells in the surviving rows. Negative once the column is chosen."""
-    ties: Integers
-    empties: Integers
-    """Each column's associated empties, when they were last counted."""
-    gaps_when_counted: Integers
-    """A column's empties change only when its number of gaps does, so they are counted again only then."""
+    keys: Integers
+    """For each column. Its empties are counted only when it ties, and stay right until its gaps change."""
     row_empties: NDArray[np.int32]
-    """Each row's missing cells, or 0 until they are needed."""
+    """Each row's missing cells plus 1, or 0 until they are needed."""
 
 
 def greedy_order(bits: Bits, multiplicity: Integers, start: Bits) -> tuple[Integers, Integers]:
@@ -125,10 +125,7 @@ def greedy_order(bits: Bits, multiplicity: Integers, start: Bits) -> tuple[Integ
         observed=np.ascontiguousarray(bits.T),
         multiplicity=multiplicity,
         surviving=start.copy(),
-        cells=np.zeros(columns, np.int64),
-        ties=np.zeros(columns + 1, np.int64),
-        empties=np.zeros(columns, np.int64),
-        gaps_when_counted=np.zeros(columns, np.int64),
+        keys=np.zeros(columns, np.int64),
         row_empties=np.zeros(64 * len(start), np.int32),
     )
     order = np.zeros(columns, np.int64)
@@ -138,78 +135,105 @@ def greedy_order(bits: Bits, multiplicity: Integers, start: Bits) -> tuple[Integ
 
 
 def _greedy_work(state: _State, *_: object) -> float:
-    return len(state.cells) ** 2 + 100 * state.observed.size
+    return len(state.keys) ** 2 + 100 * state.observed.size
 
 
 @kernel_unless_small(_greedy_work)
 def _choose_columns(state: _State, order: Integers, rows: Integers) -> None:
-    cells = state.cells
+    keys = state.keys
     surviving = state.surviving
     rows_left = 0
     for word in range(len(surviving)):
         rows_left += _add_rows(state, word, surviving[word], state.multiplicity[word])
     step = 0
-    while step < len(cells):
-        tie_count = _find_largest(cells, state.ties)
-        ties = state.ties[:tie_count]
-        gaps = rows_left - cells[ties[0]]
-        if gaps > 0:
-            chosen = ties[0] if tie_count == 1 else _most_empties(state, ties, gaps)
-            for word in range(len(surviving)):
-                deleted = surviving[word] & ~state.observed[word, chosen]
-                if deleted:
-                    rows_left += _add_rows(state, word, deleted, -state.multiplicity[word])
-                    surviving[word] &= ~deleted
-            ties[0] = chosen
-            ties = ties[:1]
-        # Columns without gaps delete no row and have no empties, so they all follow each other from left to right.
-        for column in ties:
-            order[step] = column
-            rows[step] = rows_left
-            cells[column] = _CHOSEN
-            step += 1
+    while True:
+        fewest_gaps = _lowest_with_gaps(keys) // _GAP
+        limit = (fewest_gaps + 1) * _GAP - 1
+        unbeatable = _lowest_possible_key(state, fewest_gaps)
+        chosen = -1
+        for start in range(0, len(keys), _BLOCK):
+            # A short, wide table has thousands of ties at each step. This passes over most without a branch.
+            candidates = _at_most(keys[start : start + _BLOCK], limit)
+            while candidates:
+                column = start + lowest_bit(candidates)
+                candidates &= candidates - ONE
+                if keys[column] < _GAP:  # it deletes no row and has no empties, so such columns go from left to right
+                    order[step] = column
+                    rows[step] = rows_left
+                    keys[column] = _CHOSEN
+                    step += 1
+                elif chosen < 0:
+                    chosen = column
+                else:
+                    chosen = _break_tie(state, chosen, column)
+                    limit = max(keys[chosen] - 1, fewest_gaps * _GAP + _VERY_MANY)
+                    if keys[chosen] == unbeatable:
+                        limit = _GAP - 1
+        if chosen < 0:
+            return
+        for word in range(len(surviving)):
+            deleted = surviving[word] & ~state.observed[word, chosen]
+            if deleted:
+                rows_left += _add_rows(state, word, deleted, -state.multiplicity[word])
+                surviving[word] &= ~deleted
+        order[step] = chosen
+        rows[step] = rows_left
+        keys[chosen] = _CHOSEN
+        step += 1
 
 
 @helper
-def _find_largest(values: Integers, positions: Integers) -> int:
-    """Write the positions of the largest value, and return their number."""
-    largest = _CHOSEN
-    for position in range(len(values)):
-        largest = max(largest, values[position])
-    count = 0
-    for start in range(0, len(values), _BLOCK):
-        block = values[start : start + _BLOCK]
-        matches = 0
-        for offset in range(len(block)):
-            matches += block[offset] == largest
-        if matches:
-            for offset in range(len(block)):
-                positions[count] = start + offset
-                count += block[offset] == largest
-    return count
+def _lowest_with_gaps(keys: Integers) -> int:
+    lowest = _CHOSEN - 1
+    for column in range(len(keys)):
+        lowest = min(lowest, keys[column] if keys[column] >= _GAP else _CHOSEN)
+    return lowest
+
+
+@helper
+def _lowest_possible_key(state: _State, gaps: int) -> int:
+    """Return the key of a column whose only gap is in the emptiest row, or 0 unless that saves counting many ties."""
+    if gaps > 1 or 64 * len(state.surviving) > len(state.keys) or len(state.keys) >= _GAP // 2:
+        return 0
+    most_empties = 0
+    for word in range(len(state.surviving)):
+        rows = state.surviving[word]
+        while rows:
+            most_empties = max(most_empties, _row_empties(state, word, lowest_bit(rows)))
+            rows &= rows - ONE
+    return 2 * _GAP - 1 - most_empties
+
+
+@helper
+def _at_most(keys: Integers, limit: int) -> np.uint64:
+    """Return a word with a bit set for each key that is at most the limit."""
+    found = np.uint64(0)
+    for position in range(len(keys)):
+        found |= np.uint64(keys[position] <= limit) << np.uint64(position)
+    return found
 
 
 @helper
 def _add_rows(state: _State, word: int, rows: np.uint64, multiplicity: int) -> int:
-    """Add these rows of one word to every column's cells, or subtract them. Return the change in rows."""
-    cells = state.cells
+    """Add these rows of one word to every column's gaps, or subtract them. Return the change in rows."""
+    keys = state.keys
     observed = state.observed[word]
-    for column in range(len(cells)):
-        cells[column] += multiplicity * popcount(observed[column] & rows)
+    for column in range(len(keys)):
+        gaps = popcount(rows & ~observed[column])
+        keys[column] = (keys[column] & -_GAP) + multiplicity * _GAP * gaps if gaps else keys[column]
     return multiplicity * popcount(rows)
 
 
 @helper
-def _most_empties(state: _State, ties: Integers, gaps: int) -> int:
-    """Return the first of the tied columns that has the most associated empties. Each has this many gaps."""
-    chosen = ties[0]
-    for column in ties:
-        if state.gaps_when_counted[column] != gaps:
-            state.empties[column] = _count_empties(state, column)
-            state.gaps_when_counted[column] = gaps
-        if state.empties[column] > state.empties[chosen]:
-            chosen = column
-    return chosen
+def _break_tie(state: _State, left: int, right: int) -> int:
+    """Return the column with more associated empties, or else the left one."""
+    keys = state.keys
+    for column in (left, right):
+        if keys[column] % _GAP == _NOT_COUNTED:
+            keys[column] += max(_GAP - 1 - _count_empties(state, column), _VERY_MANY)
+    if keys[left] % _GAP == keys[right] % _GAP == _VERY_MANY:
+        return right if _count_empties(state, right) > _count_empties(state, left) else left
+    return right if keys[right] < keys[left] else left
 
 
 @helper
@@ -217,17 +241,20 @@ def _count_empties(state: _State, column: int) -> int:
     """Count the missing cells of the surviving rows in which this column is missing."""
     total = 0
     for word in range(len(state.surviving)):
-        observed = state.observed[word]
-        gaps = state.surviving[word] & ~observed[column]
+        gaps = state.surviving[word] & ~state.observed[word, column]
         while gaps:
-            other_gaps = gaps & (gaps - ONE)
-            bit = gaps ^ other_gaps
-            row = word * 64 + popcount(bit - ONE)
-            if state.row_empties[row] == 0:
-                missing = 0
-                for other in range(len(observed)):
-                    missing += not observed[other] & bit
-                state.row_empties[row] = missing
-            total += state.multiplicity[word] * state.row_empties[row]
-            gaps = other_gaps
+            total += state.multiplicity[word] * _row_empties(state, word, lowest_bit(gaps))
+            gaps &= gaps - ONE
     return total
+
+
+@helper
+def _row_empties(state: _State, word: int, bit: int) -> int:
+    row = word * 64 + bit
+    if state.row_empties[row] == 0:
+        observed = state.observed[word]
+        missing = 0
+        for column in range(len(observed)):
+            missing += not observed[column] & (ONE << np.uint64(bit))
+        state.row_empties[row] = missing + 1
+    return int(state.row_empties[row]) - 1

@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from salvage.core.jit import kernel
 from salvage.core.mask import Bits, Mask, pack, word_count
-from salvage.core.tables import Array, named_columns
+from salvage.core.tables import Array, Integers, named_columns
 
 _FLOAT_TYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _BLOCK_CELLS = 1 << 19  # a block of this size stays in the processor's cache
 _MIN_BLOCK_WORDS = 16  # shorter blocks would spend their time in numpy's overhead for each column
 _MIN_KERNEL_COLUMNS = 8  # the kernel works along a row, with vector instructions that need this many
+_MANY_COLUMNS = 400  # the greedy loads numba for this many anyway
 _MAX_COPIED_ROWS = 2_000  # copying a column this long is faster than handing it to Arrow
 _THREAD_CELLS = 1 << 22  # enough to repay starting a thread
 _MAX_THREADS = 8  # more would wait for memory
@@ -26,6 +27,13 @@ def mask_of(table: Any) -> Mask:
     if hasattr(table, "iloc") and table.ndim == 2 and table.columns.is_unique:
         return _pandas_mask(table)
     return Mask.of(named_columns(table))
+
+
+def names_at(mask: Mask, positions: Integers) -> list[Any]:
+    """Return the names of the columns at these positions. An array's columns are named by their positions."""
+    if mask.names == range(len(mask.names)):
+        return positions.tolist()
+    return [mask.names[position] for position in positions.tolist()]
 
 
 def _pandas_mask(table: Any) -> Mask:
@@ -46,7 +54,8 @@ def _pandas_mask(table: Any) -> Mask:
 def _finite_bits(values: Array) -> Bits:
     rows, columns = values.shape
     words = word_count(rows)
-    row_by_row = values.flags.c_contiguous and columns >= _MIN_KERNEL_COLUMNS and values.size > _BLOCK_CELLS
+    repays_numba = values.size > _BLOCK_CELLS or columns >= _MANY_COLUMNS
+    row_by_row = values.flags.c_contiguous and columns >= _MIN_KERNEL_COLUMNS and repays_numba
     bits = np.empty((columns, words), np.uint64, order="F" if row_by_row else "C")
 
     def pack_words(start: int, stop: int) -> None:

@@ -1,7 +1,6 @@
 """How much a column says about the target."""
 
 from collections.abc import Mapping
-from math import isqrt, sqrt
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from salvage.core.tables import Array, Column, Flags, observed_flags, plain
+from salvage.core.arrays import from_numpy
+from salvage.core.tables import Array, Column, Floats, Integers, numbers, observed_flags, plain
 
 _SAMPLE_ROWS = 50_000  # about 200 for each pair of bins
-_MAX_BINS = 16  # so that a pair of bins fits in one byte
+_MAX_BINS = 16  # more would need more rows than the sample has
 _MIN_BINS = 3  # two would miss a relation that rises and falls again
 _ROWS_PER_PAIR = 8  # of bins; fewer rows get fewer bins
+_BLOCK_CELLS = 1 << 17  # short columns are binned together, in blocks that stay in the processor's cache
+_EXACT_INTEGERS = 2**53  # in a float
 
 Bins = NDArray[np.uint8]
 
@@ -29,55 +31,82 @@ def information_weights(columns: Mapping[Any, Column], target: Column) -> dict[A
         rows = np.sort(np.random.default_rng(0).choice(rows, _SAMPLE_ROWS, replace=False))
     if not len(rows):
         return dict.fromkeys(columns, 0.0)
-    target_values, _ = _sortable_values(target, rows)
-    target_bins = _bin(target_values)
-    weights = {}
-    for name, column in columns.items():
-        values, known = _sortable_values(column, rows)
-        weights[name] = _mutual_information(_bin(values[known]), target_bins[known]) if known.any() else 0.0
-    return weights
+    target_bins = _bin(_sortable_values(target, rows)[None])[0]
+    features = list(columns.values())
+    step = max(1, _BLOCK_CELLS // len(rows))
+    weights = []
+    for start in range(0, len(features), step):
+        values = np.stack([_sortable_values(column, rows) for column in features[start : start + step]])
+        weights += _mutual_information(_bin(values), target_bins).tolist()
+    return dict(zip(columns, weights, strict=True))
 
 
-def _sortable_values(column: Column, rows: Array) -> tuple[Array, Flags]:
-    """Return these rows as numbers, and which of them are observed. Categories are numbered from the commonest."""
-    column = plain(column).take(rows) if len(rows) < len(column) else plain(column)
+def _sortable_values(column: Column, rows: Integers) -> Array:
+    """Return these rows as floats, which are finite where observed. Categories are numbered from the commonest."""
+    if pa.types.is_floating(column.type) and len(column) <= _SAMPLE_ROWS:
+        return numbers(column, np.float64 if column.type.bit_width == 64 else np.float32)[rows]
+    column = plain(column)
+    if len(rows) < len(column):
+        column = column.take(from_numpy(rows, pa.int64()))
     kind = column.type
     known = observed_flags(column)
     if pa.types.is_nested(kind) or not known.any():
-        return np.zeros(len(rows)), known
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return np.asarray(column), known
-    if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
-        return np.asarray(pc.rank(column, tiebreaker="dense")), known
-    codes = np.asarray(pc.index_in(column, value_set=pc.unique(column)))
+        return np.where(known, 0, np.nan)
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+        values = numbers(column)
+        if pa.types.is_floating(kind) or np.nanmax(np.abs(values)) < _EXACT_INTEGERS:
+            return values
+    if pa.types.is_temporal(kind) or pa.types.is_decimal(kind) or pa.types.is_integer(kind):
+        return np.where(known, numbers(pc.rank(column, tiebreaker="dense")), np.nan)
+    codes = numbers(pc.index_in(column, value_set=pc.unique(column))).astype(np.int64)
     commonest_first = np.argsort(-np.bincount(codes, weights=known), kind="stable")
-    return np.argsort(commonest_first)[codes], known
+    return np.where(known, np.argsort(commonest_first)[codes], np.nan)
 
 
 def _bin(values: Array) -> Bins:
-    """Give each value a bin of its own where there are few. Otherwise make bins of equal counts."""
-    ordered = np.sort(values)
-    starts = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
-    bin_count = min(max(isqrt(len(values) // _ROWS_PER_PAIR), _MIN_BINS), _MAX_BINS)
-    if len(starts) >= bin_count:
-        # Each edge moves up to the next change of value, so a value that fills most rows leaves the others a bin.
-        quantiles = np.arange(1, bin_count) * len(values) // bin_count
-        starts = np.unique(starts[np.searchsorted(starts, quantiles).clip(max=len(starts) - 1)])
-    bins = np.zeros(len(values), np.uint8)
-    for edge in ordered[starts]:  # with so few edges, this is faster than np.digitize
-        bins += (values >= edge).view(np.uint8)
+    """Bin an array of columns by rows. A missing value gets the bin `_MAX_BINS`."""
+    is_known = np.isfinite(values)
+    values = np.where(is_known, values, np.inf)
+    bins = np.zeros(values.shape, np.uint8)
+    for edges in _upper_edges(np.sort(values), is_known.sum(axis=1)).T:  # with so few, this is faster than np.digitize
+        bins += (values > edges[:, None]).view(np.uint8)
+    bins[~is_known] = _MAX_BINS
     return bins
 
 
-def _mutual_information(feature: Bins, target: Bins) -> float:
-    rows = len(feature)
-    counts = np.bincount(feature * np.uint8(_MAX_BINS) + target, minlength=_MAX_BINS**2).reshape(_MAX_BINS, -1)
-    by_feature = counts.sum(axis=1)
-    by_target = counts.sum(axis=0)
-    degrees_of_freedom = int(np.count_nonzero(by_feature) - 1) * int(np.count_nonzero(by_target) - 1)
-    if not degrees_of_freedom:
-        return 0.0
-    expected = np.outer(by_feature, by_target)[counts > 0] / rows
-    g_statistic = 2 * float(counts[counts > 0] @ np.log(counts[counts > 0] / expected))
+def _upper_edges(ordered: Array, known: Integers) -> Array:
+    """Return the highest value of each bin but the last, padded with infinity, for columns whose gaps are sorted last.
+
+    Each value gets a bin of its own where there are few. Otherwise the bins have equal counts.
+    """
+    columns, rows = ordered.shape
+    bin_count = np.clip(np.sqrt(known // _ROWS_PER_PAIR).astype(np.int64), _MIN_BINS, _MAX_BINS)[:, None]
+    edge = np.arange(1, bin_count.max())
+    is_before_change = np.zeros((columns, rows), bool)
+    is_before_change[:, :-1] = (ordered[:, 1:] != ordered[:, :-1]) & (ordered[:, 1:] < np.inf)
+    changes = is_before_change.sum(axis=1, keepdims=True)
+    # No edge lies at the highest value, so one that fills most rows leaves the others a bin.
+    last_change = rows - 1 - is_before_change[:, ::-1].argmax(axis=1, keepdims=True)
+    positions = np.clip(edge * known[:, None] // bin_count - 1, 0, last_change)
+    for column in np.flatnonzero(changes < bin_count):
+        positions[column, : changes[column, 0]] = np.flatnonzero(is_before_change[column])
+    is_edge = edge <= np.minimum(changes, bin_count - 1)
+    return np.where(is_edge, np.take_along_axis(ordered, positions, axis=1), np.inf)
+
+
+def _mutual_information(features: Bins, target: Bins) -> Floats:
+    target_bins = int(target.max()) + 1
+    pairs = (_MAX_BINS + 1) * target_bins
+    pair = features * np.uint16(target_bins) + target + pairs * np.arange(len(features))[:, None]
+    counts = np.bincount(pair.ravel(), minlength=pairs * len(features))
+    counts = counts.reshape(len(features), -1, target_bins)[:, :_MAX_BINS]
+    by_feature = counts.sum(axis=2, keepdims=True)
+    by_target = counts.sum(axis=1, keepdims=True)
+    rows = np.maximum(by_feature.sum(axis=1, keepdims=True), 1)
+    over_expected = np.divide(counts * rows, by_feature * by_target, out=np.ones(counts.shape), where=counts > 0)
+    g_statistic = 2 * (counts * np.log(over_expected)).sum(axis=(1, 2))
+    feature_bins_used = np.count_nonzero(by_feature, axis=(1, 2))
+    degrees_of_freedom = (feature_bins_used - 1) * (np.count_nonzero(by_target, axis=(1, 2)) - 1)
     # Between unrelated columns the G statistic is chi-squared: take off its mean and two standard deviations.
-    return max(0.0, g_statistic - degrees_of_freedom - 2 * sqrt(2 * degrees_of_freedom)) / (2 * rows)
+    beyond_chance = g_statistic - degrees_of_freedom - 2 * np.sqrt(2 * degrees_of_freedom)
+    return np.maximum(beyond_chance, 0) / (2 * rows.ravel())
