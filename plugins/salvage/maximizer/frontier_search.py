@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from salvage.core.mask import Mask
+from salvage.core.mask import Mask, unpack
 from salvage.core.tables import Floats
 from salvage.errors import InputError, unknown_name
 from salvage.maximizer.greedy import greedy_order
@@ -60,23 +60,29 @@ class FrontierSearch:
 
         A width without rows changes nothing.
         """
-        best = self.solver.best
-        columns = np.zeros(len(self.rows), bool)
+        solver = self.solver
+        best = solver.best
+        held = [0] * len(solver.item_columns)  # a width has the first columns of each item: this many
+        previous_items = np.zeros_like(best.scratch_items)
+        previous_last = 0
         for goal, rows in enumerate(self.rows):
-            if not rows:
-                yield [], []
-                continue
-            continues_item = goal > 0 and self.rows[goal - 1] > 0 and best.last_item[goal] == best.last_item[goal - 1]
-            if continues_item and np.array_equal(best.items[goal], best.items[goal - 1]):
-                # The next of some identical columns. A wide table has thousands, so it is worth this short cut.
-                extra = int(best.weight[goal]) - (goal + 1)
-                added = self.solver.item_columns[best.last_item[goal]][-extra - 1]
-                columns[added] = True
-                yield [added], []
-                continue
-            previous = columns
-            columns = self.solver.columns(goal)
-            yield np.flatnonzero(columns & ~previous).tolist(), np.flatnonzero(previous & ~columns).tolist()
+            added: list[int] = []
+            dropped: list[int] = []
+            if rows:
+                items = best.items[goal]
+                last = int(best.last_item[goal])
+                is_taken = unpack(items, len(held))
+                changed = unpack(items ^ previous_items, len(held)).nonzero()[0].tolist()
+                for item in {*changed, previous_last, last}:
+                    columns = solver.item_columns[item]
+                    extra = int(best.weight[goal]) - (goal + 1) if item == last else 0
+                    count = len(columns) - extra if is_taken[item] else 0
+                    added += columns[held[item] : count]
+                    dropped += columns[count : held[item]]
+                    held[item] = count
+                previous_items = items
+                previous_last = last
+            yield sorted(added), sorted(dropped)
 
     def solve_weighted(self, settings: SearchSettings, weights: Mapping[Any, float]) -> Solver | None:
         """Search for the highest rows times summed weight. Return None if every sub-set scores 0."""

@@ -14,6 +14,7 @@ from salvage.core.tables import Floats, Integers
 from salvage.maximizer.quota import Quota
 
 _CHECKED_WORDS = 256  # most columns fail on the first of these blocks, and are not read further
+_COMBINED_WORDS = 1 << 15  # short columns are combined this many words at a time, to spare calls
 _TAKEN_CELLS = 1 << 20  # bounds the memory of `take_rows`
 _HASHED_WORDS = 512  # a block of this size stays in the processor's cache
 _SPLITMIX64_MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
@@ -88,8 +89,10 @@ class MergedRows:
     def complete(self, columns: Iterable[int]) -> Bits:
         """Return the rows where all these columns are observed."""
         rows = self.all_rows.copy()
-        for column in columns:
-            rows &= self.bits[column]
+        positions = list(columns)
+        step = max(1, _COMBINED_WORDS // max(1, len(rows)))
+        for start in range(0, len(positions), step):
+            rows &= np.bitwise_and.reduce(self.bits[positions[start : start + step]])
         return rows
 
     def complete_in(self, rows: Bits, columns: Integers) -> Integers:

@@ -78,10 +78,10 @@ def _find_gains(frontier: Frontier, subset: Subset, rows: Bits) -> list[_Gain]:
         rows_gained[group] = int(merged.count(rows & complete_in_others)) - subset.rows
     gains = [_Gain(gained * len(inside), gained, group) for group, gained in rows_gained.items() if gained]
 
-    outside = sorted(set(range(len(merged.bits))).difference(inside, frontier.excluded))
-    for columns in identical_columns(merged.bits, outside, rows):
-        if (rows & ~lacking_any & ~merged.bits[columns[0]]).any():
-            gains.append(_Gain(subset.rows * len(columns), 0, tuple(columns)))
+    outside = np.setdiff1d(np.arange(len(merged.bits)), [*inside, *frontier.excluded])
+    with_gaps = np.setdiff1d(outside, merged.complete_in(rows & ~lacking_any, outside))
+    for columns in identical_columns(merged.bits, with_gaps.tolist(), rows):
+        gains.append(_Gain(subset.rows * len(columns), 0, tuple(columns)))
     return gains
 
 

@@ -42,8 +42,8 @@ class Transposed:
         examples, pattern_rows = original.merged.distinct_patterns(observed, observed[0])
         if len(examples) > _MAX_PATTERNS_PER_ITEM * item_count or len(examples) * len(columns) > _MAX_CELLS:
             return None
-        flags = unpack(take_rows(observed, examples), len(examples))[original.item_of[columns]]
-        mask = Mask(range(len(examples)), len(columns), pack(flags.T))
+        by_pattern = np.ascontiguousarray(unpack(take_rows(observed, examples), len(examples)).T)
+        mask = Mask(range(len(examples)), len(columns), take_rows(pack(by_pattern), original.item_of[columns]))
         return cls(original, columns, mask.bits, pattern_rows, MergedRows.of(mask))
 
     def make_solver(self) -> Solver:
