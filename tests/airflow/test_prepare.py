@@ -144,7 +144,11 @@ def test_the_form_can_only_narrow_the_source(source, wanted, result):
 def test_the_watcher_starts_one_run_for_a_state_and_alerts_on_a_broken_dataset(airflow, plant_file):
     airflow.add_dataset("mill", source=plant_file, settle="0s")
     dag = airflow.dag("salvage_watch")
-    assert [dag.test().state, dag.test().state] == ["success", "success"]
+    runs = [dag.test(), dag.test()]
+    assert [(run.state, airflow.started(run)) for run in runs] == [
+        ("success", {"look", "start"}),
+        ("success", {"look"}),
+    ]
     assert [run.conf["dataset"] for run in airflow.runs("salvage_prepare")] == ["mill"]
     airflow.add_dataset("broken", sauce="x")
     pq.write_table(plant(50), plant_file)

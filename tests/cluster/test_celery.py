@@ -129,7 +129,7 @@ def test_the_health_checks_pass(cluster, prepared):
 
 def test_the_ui_shows_logs_and_reports_from_the_store(cluster, prepared):
     run = f"dags/{PREPARE}/runs/{quote(prepared[0], safe='')}"
-    log = cluster.api("GET", f"{run.replace('/runs/', '/dagRuns/')}/taskInstances/salvage.ingest/logs/1")
+    log = cluster.api("GET", f"{run.replace('/runs/', '/dagRuns/')}/taskInstances/salvage.assemble/logs/1")
     assert "Read 8,064 rows" in str(log)
     assert "pump_vibration" in report_page(cluster, PREPARE, prepared[0])
 

@@ -110,7 +110,7 @@ def live_figures(attempt: "Attempt") -> dict[str, Any]:
     from salvage.store.scoring_records import LiveAccuracy
 
     card = registry.current(attempt.root)
-    accuracy = LiveAccuracy.of(attempt.root).of_model(card.id) if card else None
+    accuracy = LiveAccuracy.of(attempt.root).in_service(card) if card else None
     if accuracy is None:
         return {}
     return {"live_score": accuracy.recent.score.value, "live_recall": accuracy.recent.recall.value}
@@ -119,6 +119,12 @@ def live_figures(attempt: "Attempt") -> dict[str, Any]:
 def take_arguments(kwargs: dict[str, Any], *keys: str) -> dict[str, Any]:
     """Remove these keys from a task group's arguments, and return them for one of its operators."""
     return {key: kwargs.pop(key) for key in keys if key in kwargs}
+
+
+def skip_followers(task: SkipMixin, context: Context, followers: Iterable[Any]) -> None:
+    """Have the scheduler skip these direct followers, and go on. `skip` alone would end the task as a success."""
+    with suppress(DownstreamTasksSkipped):
+        task.skip(context["ti"], followers)  # the XCom that it leaves is enough
 
 
 def _backfill_end(context: Context) -> datetime | None:
@@ -143,19 +149,16 @@ class SalvageOperator(BaseOperator, SkipMixin):
         super().__init__(retries=retries, **kwargs)
 
     def execute(self, context: Context) -> Any:
-        task = context["ti"]
         self._idle = ()
         try:
             with _fewer_collections(), no_retry_on_bad_input(), self._recording_outcome(context):
                 result = self.work(context)
         except AirflowSkipException:
-            # `skip` would end this task as a success. The XCom that it leaves skips those that follow directly.
-            with suppress(DownstreamTasksSkipped):
-                self.skip(task, self._idle)
+            skip_followers(self, context, self._idle)
             raise
         if self._idle:
-            task.xcom_push("return_value", result)  # `skip` does not return
-            self.skip(task, self._idle)
+            context["ti"].xcom_push("return_value", result)  # `skip` does not return
+            self.skip(context["ti"], self._idle)
         return result
 
     def leave_out(self, tasks: Iterable[Any]) -> None:

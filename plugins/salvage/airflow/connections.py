@@ -2,7 +2,7 @@
 
 import os
 import time
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from airflow.providers.common.compat.sdk import AirflowNotFoundException
@@ -21,11 +21,16 @@ _CLIENT_SECONDS = 600
 
 
 class AirflowConnections(Connections):
+    """With `remember`, each connection is looked up once, so an edit of it goes unnoticed."""
+
+    def __init__(self, remember: bool = False) -> None:
+        self._connection = cache(_connection) if remember else _connection
+
     def locate(self, url: Place, conn_id: str | None = None) -> Location:
         if not conn_id:
             return super().locate(url)
         # For an unknown id, Airflow's filesystems only warn, and use the machine's credentials.
-        connection = _connection(conn_id)
+        connection = self._connection(conn_id)
         scheme, rest = split_protocol(str(url))
         if scheme in (None, "file"):
             raise InputError(f"{url} is a local path, so the connection {conn_id!r} has no use; write it as s3://...")
@@ -38,7 +43,7 @@ class AirflowConnections(Connections):
         return Location(fs, fs._strip_protocol(f"{scheme}://{rest}").rstrip("/"))
 
     def database(self, conn_id: str) -> Any:
-        connection = _connection(conn_id)
+        connection = self._connection(conn_id)
         hook = connection.get_hook()
         if not hasattr(hook, "get_sqlalchemy_engine"):
             raise InputError(f"the connection {conn_id!r} is not to a SQL database")

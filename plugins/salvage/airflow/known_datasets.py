@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 from salvage.airflow import run_queries
-from salvage.airflow.base import connections
 from salvage.airflow.catalog import dataset_files, listed_dataset
+from salvage.airflow.connections import AirflowConnections
 from salvage.airflow.run_queries import Handle, Refusal
 from salvage.core.display import sentence
 from salvage.core.storage import Location, digest
@@ -48,8 +48,8 @@ class KnownDataset:
     problem: Problem | None = field(default=None, compare=False)
     """Why no run of it can start."""
 
-    def locate(self) -> Location:
-        return connections().locate(self.output, self.output_conn_id)
+    def locate(self, connections: AirflowConnections | None = None) -> Location:
+        return (connections or AirflowConnections()).locate(self.output, self.output_conn_id)
 
 
 def known_datasets(may_read: MayRead) -> list[KnownDataset]:
@@ -75,12 +75,12 @@ def known_datasets(may_read: MayRead) -> list[KnownDataset]:
     return [known for known in datasets if any(map(may_read, [*known.dag_ids, *(h.dag_id for h in known.handles)]))]
 
 
-def status_of(known: KnownDataset, *, is_live: bool = False) -> Status:
+def status_of(known: KnownDataset, connections: AirflowConnections | None = None, *, is_live: bool = False) -> Status:
     """Return the stored status unless Airflow knows of something later, or with `is_live` assess it again."""
     if not known.output and known.problem:
         return Status.of_problem(known.name, known.problem)
     try:
-        root = known.locate()
+        root = known.locate(connections)
         status = Status.stored(root)
         if status and known.settings and status.dataset != known.name:
             shared = feed.shared_output(known.settings, root)
@@ -99,12 +99,13 @@ def status_of(known: KnownDataset, *, is_live: bool = False) -> Status:
 
 def statuses_of(datasets: list[KnownDataset]) -> list[Status]:
     """Read them side by side, since object stores answer slowly, but to many at once."""
+    connections = AirflowConnections(remember=True)
     # One dataset of each connection goes first, or every thread would build a client of its own.
     first = {known.output_conn_id: position for position, known in enumerate(datasets)}
-    done = {position: status_of(datasets[position]) for position in first.values()}
+    done = {position: status_of(datasets[position], connections) for position in first.values()}
     with ThreadPoolExecutor(_READERS) as pool:
         reading = {
-            position: pool.submit(copy_context().run, status_of, known)
+            position: pool.submit(copy_context().run, status_of, known, connections)
             for position, known in enumerate(datasets)
             if position not in done
         }

@@ -1,14 +1,17 @@
 """One operator for each stage of preparing a run."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
 from airflow.sdk import Asset, AssetAlias, Context
 
 from salvage.airflow.base import AttemptOperator, DatasetOperator, SalvageOperator, connections, handle_of, live_figures
+from salvage.guard.runner import second_process
 from salvage.settings.search import SearchSettings
 
 if TYPE_CHECKING:
+    from salvage.pipeline.run import Run
     from salvage.store.attempt import Attempt
 
 PUBLISHED = AssetAlias("salvage")
@@ -42,12 +45,11 @@ def ingest(task: SalvageOperator, attempt: "Attempt", settled_only: bool) -> dic
     return task.conclude(attempt, describe.ingested(run), **figures)
 
 
-def _run_stage(task: SalvageOperator, attempt: "Attempt", stage: str) -> dict[str, Any]:
+def _run_stage(task: SalvageOperator, run: "Run", stage: str) -> dict[str, Any]:
     from salvage.pipeline import describe, prepare
-    from salvage.pipeline.run import Run
 
-    prepare.advance(attempt, stage)
-    run = Run(attempt)
+    attempt = run.attempt
+    prepare.advance(attempt, stage, run)
     manifest = run.published()
     if manifest:
         return task.conclude(attempt, [f"Nothing to do: this is published already, as run {manifest.key}"])
@@ -61,7 +63,9 @@ class StageOperator(AttemptOperator):
     stage: str
 
     def work(self, context: Context) -> dict[str, Any]:
-        return _run_stage(self, self.open_attempt(), self.stage)
+        from salvage.pipeline.run import Run
+
+        return _run_stage(self, Run(self.open_attempt()), self.stage)
 
 
 class ProfileMissingnessOperator(StageOperator):
@@ -129,10 +133,13 @@ class PublishOperator(AttemptOperator):
         from salvage.pipeline.run import Run
 
         attempt = self.open_attempt()
-        for stage in [] if Run(attempt).published() else prepare.STAGES:
-            if stage != "report" and not attempt.is_done(stage):
-                _run_stage(self, attempt, stage)
-        manifest = prepare.publish(attempt)
+        run = Run(attempt)
+        stages = [] if run.published() else [stage for stage in prepare.STAGES if not attempt.is_done(stage)]
+        with second_process() if "guard source" in stages else nullcontext():
+            for stage in stages:
+                if stage != "report":  # it has no summary, and `publish` runs it
+                    _run_stage(self, run, stage)
+        manifest = prepare.publish(attempt, run)
         figures: dict[str, Any] = {
             "key": manifest.key,
             "manifest": str(manifest.location(attempt.root, manifest.key)),

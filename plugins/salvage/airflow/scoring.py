@@ -24,6 +24,7 @@ from salvage.airflow.export import ExportOperator, end_group, idle_exports
 from salvage.airflow.form import settled_param
 from salvage.airflow.operators import PUBLISHED
 from salvage.errors import InputError
+from salvage.guard.runner import second_process
 
 
 def scores_asset(name: str) -> Asset:
@@ -83,11 +84,12 @@ class PublishScoresOperator(ModelOperator):
         super().__init__(outlets=[*outlets, PUBLISHED], **kwargs)
 
     def work(self, context: Context) -> dict[str, Any]:
-        from salvage.pipeline import score
-        from salvage.store.attempt import Skipped
+        with second_process():
+            from salvage.pipeline import score
+            from salvage.store.attempt import Skipped
 
-        attempt = self.open_attempt()
-        batch = score.publish(attempt)
+            attempt = self.open_attempt()
+            batch = score.publish(attempt)
         self.leave_out(idle_exports(self, attempt))
         if isinstance(batch, Skipped):
             raise AirflowSkipException(batch.reason)

@@ -129,11 +129,11 @@ class CompareModelsOperator(ModelOperator):
     """Fit the candidates that no mapped task has fitted, rank them, and judge the model against that in service."""
 
     def work(self, context: Context) -> dict[str, Any]:
-        from salvage.pipeline import train
+        from salvage.pipeline import promoting, train
 
         attempt = self.open_attempt()
         decision = train.compare(attempt)
-        if not train.awaits_approval(attempt):
+        if not promoting.awaits_approval(attempt):
             self.leave_out(self.followers(ApproveModelOperator))
         if decision.outcome == "kept":
             self.leave_out([*self.followers(PromoteModelOperator), *idle_exports(self, attempt)])
@@ -156,12 +156,12 @@ class ApproveModelOperator(HITLOperator):
         self.run = run
 
     def execute(self, context: Context) -> Any:
-        from salvage.pipeline import train
+        from salvage.pipeline import promoting
         from salvage.report.training import approval_text
 
         with no_retry_on_bad_input():
             attempt = open_attempt(self.run)
-            if not train.awaits_approval(attempt):
+            if not promoting.awaits_approval(attempt):
                 raise AirflowSkipException("no approval is needed")
             self.body = approval_text(attempt, tab_address(self.dag_id, context["run_id"]))
         self.subject = f"Promote the new model of {attempt.dataset.name}?"
@@ -169,15 +169,15 @@ class ApproveModelOperator(HITLOperator):
         return super().execute(context)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> None:
-        from salvage.pipeline import train
+        from salvage.pipeline import promoting
 
         answer = super().execute_complete(context, event)
         attempt = open_attempt(self.run)
         user = answer["responded_by_user"]
         if user and answer["chosen_options"] == [_APPROVE]:
-            train.approve(attempt, user["name"])
+            promoting.approve(attempt, user["name"])
         else:
-            train.keep_current(attempt, f"{user['name']} rejected it" if user else "nobody approved it in time")
+            promoting.keep_current(attempt, f"{user['name']} rejected it" if user else "nobody approved it in time")
 
 
 class PromoteModelOperator(ModelOperator):
@@ -186,10 +186,10 @@ class PromoteModelOperator(ModelOperator):
     lineage = "train"
 
     def work(self, context: Context) -> dict[str, Any]:
-        from salvage.pipeline import describe_training, train
+        from salvage.pipeline import describe_training, promoting
 
         attempt = self.open_attempt()
-        decision = train.promote(attempt)
+        decision = promoting.promote(attempt)
         lines = describe_training.decided(decision, attempt.id)
         self.leave_out(idle_exports(self, attempt))
         if decision.outcome == "kept":

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import AirflowFailException
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+from airflow.providers.standard.utils.skipmixin import SkipMixin
 from airflow.sdk import DAG, BaseOperator, Context, Variable
 
-from salvage.airflow.base import connections, output_of
+from salvage.airflow.base import connections, output_of, skip_followers
 from salvage.airflow.catalog import dataset_files, listed_dataset, no_datasets_message
 from salvage.airflow.ids import is_valid_schedule, safe_id
 from salvage.airflow.links import ReportLink
@@ -32,10 +33,11 @@ _HIDING_KINDS = {"invalid_dataset", "unreadable_output", "shared_output"}
 """While one of these is open, the dataset's other problems cannot be seen. They have not closed."""
 
 
-class LookOperator(BaseOperator):
+class LookOperator(BaseOperator, SkipMixin):
     """Look at the listed datasets, and return the runs to start. One that is broken does not stop the others."""
 
     operator_extra_links = (ReportLink(),)
+    inherits_from_skipmixin = True
 
     def __init__(self, *, names: list[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -63,6 +65,8 @@ class LookOperator(BaseOperator):
         context["ti"].xcom_push(_ALERTS, alerts)
         if open_keys != alerted:
             context["ti"].xcom_push(_OPEN, open_keys)
+        else:  # no problem has opened or closed
+            skip_followers(self, context, [self.dag.get_task("alert")])
         self.log.info("Runs to start: %s", ", ".join(run["trigger_run_id"] for run in runs) or "none")
         return runs
 

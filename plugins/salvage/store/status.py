@@ -66,6 +66,8 @@ class ServedModel(Record):
     live_score: float | None = None
     """The same metric, on rows whose labels arrived after they were scored."""
     live_rows: int = 0
+    is_live_pooled: bool = False
+    """Whether the live score is that of the recent models together."""
 
 
 class Status(Record):

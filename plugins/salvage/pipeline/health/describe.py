@@ -28,6 +28,8 @@ def _describe_model(model: ServedModel) -> str:
     live = "no labels have arrived for its scores"
     if model.live_score is not None:
         live = f"{number(metric_value(model.metric, model.live_score))} live, on {counted(model.live_rows, 'row')}"
+        if model.is_live_pooled:
+            live += " scored by it or the models before it"
     return (
         f"Model in service: {model_name(model.name)} ({model.id}), trained {moment(model.trained)}. "
         f"{metric_name(model.metric)}: {number(metric_value(model.metric, model.validated_score))} validated; {live}"

@@ -3,7 +3,7 @@
 from salvage.core.storage import Location
 from salvage.store import registry
 from salvage.store.attempt import Attempt
-from salvage.store.scoring_records import LiveAccuracy
+from salvage.store.scoring_records import LiveAccuracy, PooledAccuracy
 from salvage.store.status import ServedModel
 from salvage.store.training_records import Leaderboard, ModelCard
 
@@ -15,7 +15,9 @@ def served_model(root: Location) -> ServedModel | None:
         return None
     promotion = ledger.read(number)
     card = ModelCard.load(registry.card_file(root, promotion.model))
-    live = LiveAccuracy.of(root).of_model(card.id)
+    live = LiveAccuracy.of(root).in_service(card)
+    if live and live.metric != card.leaderboard.metric:
+        live = None
     return ServedModel(
         id=card.id,
         name=card.candidate,
@@ -25,6 +27,7 @@ def served_model(root: Location) -> ServedModel | None:
         validated_score=validated_score(card.leaderboard),
         live_score=live.recent.score.value if live else None,
         live_rows=live.recent.rows if live else 0,
+        is_live_pooled=isinstance(live, PooledAccuracy),
     )
 
 
