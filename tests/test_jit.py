@@ -23,6 +23,25 @@ for seed in range(5):
     print(salvage.greedy(values), frontier.rows, frontier.bound, frontier.top())
 print("numba" in sys.modules)
 """
+RECORD = """
+import numba, salvage.core.jit as jit
+dispatchers, original = set(), jit._compiled
+jit._compiled = lambda function: dispatchers.add(original(function)) or original(function)
+{work}
+for each in dispatchers:
+    for types in each.signatures:
+        print(each.__module__ + "." + each.__name__, types, "compiled" if each.stats.cache_misses[types] else "cached")
+"""
+JOBS = """
+import pyarrow as pa, pyarrow.parquet as pq, salvage, salvage.store.cuts as cuts
+from salvage.sample import plant
+cuts._MANY_FLOATS = cuts._LONG_COLUMN = 0
+table = plant(1500)
+pq.write_table(table.set_column(5, table.column_names[5], table[5].cast(pa.float32())), "plant.parquet")
+roles = {"time": "time", "id": "batch", "group": "line", "target": "off_spec"}
+dataset = salvage.Dataset(source="plant.parquet", output="out", **roles)
+salvage.prepare(dataset), salvage.train(dataset, force=True), salvage.score(dataset)
+"""
 
 
 def python(code, folder, **environment):
@@ -58,8 +77,14 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     assert python("from loops.kernel import run; print(run(10**6))", tmp_path, **places) == ["1000001"]
 
 
-def test_compiling_ahead_covers_every_kernel(tmp_path):
+def test_no_job_needs_a_kernel_or_a_type_that_was_not_compiled_ahead(tmp_path):
     sources = [path.read_text() for path in Path(salvage.__file__).parent.rglob("*.py")]
     kernels = sum(len(re.findall(r"^@kernel", source, re.MULTILINE)) for source in sources)
-    code = "import salvage; salvage.compile_kernels(); print(salvage.core.jit._compiled.cache_info().currsize)"
-    assert python(code, tmp_path) == [str(kernels)]
+    command = "from salvage.cli import app; app(['compile'], standalone_mode=False)"
+    _, *compiled = python(RECORD.format(work=command), tmp_path)
+    assert len({line.split()[0] for line in compiled}) == kernels
+
+    used = python(RECORD.format(work=JOBS), tmp_path)
+    assert {line.split(".")[1] for line in used} >= {"maximizer", "store", "training"}
+    # Comparing signatures shows a gap even where an earlier test has filled the cache.
+    assert {line.replace("compiled", "cached") for line in compiled} >= set(used)

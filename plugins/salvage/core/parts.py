@@ -93,10 +93,15 @@ class IngestedTable:
         return [list(spans) for _, spans in groupby(self.spans(rows), lambda span: span.offset // rows)]
 
     def batches(
-        self, columns: Sequence[str] | None = None, spans: Sequence[Span] | None = None
+        self, columns: Sequence[str] | None = None, spans: Sequence[Span] | None = None, in_chunks: bool = False
     ) -> Iterator[tuple[int, pa.Table]]:
-        """Yield the number of each batch's first row, and the batch. The next is read while this one is used."""
-        batches = self._joined(columns, spans)
+        """Yield the number of each batch's first row, and the batch. The next is read while this one is used.
+
+        With `in_chunks`, a batch of several small parts is not copied into one array for each column.
+        """
+        batches = (
+            (offset, batch if in_chunks else batch.combine_chunks()) for offset, batch in self._joined(columns, spans)
+        )
         if self.rows * len(self.schema) < THREAD_CELLS:
             yield from batches
             return
@@ -123,12 +128,12 @@ class IngestedTable:
                 unread -= len(batch)
                 # The rest of a large span goes alone, so that the next one's batches need no copying.
                 if rows >= size // 2 or (not unread and span.rows >= size // 2):
-                    yield offset, _combined(waiting)
+                    yield offset, pa.concat_tables(waiting)
                     offset += rows
                     waiting = []
                     rows = 0
         if rows:
-            yield offset, _combined(waiting)
+            yield offset, pa.concat_tables(waiting)
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Return whole columns in memory."""
@@ -147,10 +152,6 @@ class IngestedTable:
             names = [name for name in schema.names if name in present] or stored[:1]
             for batch in file.iter_batches(size, span.row_groups, None if names == stored else names):
                 yield conform(pa.Table.from_batches([batch]), schema)
-
-
-def _combined(tables: list[pa.Table]) -> pa.Table:
-    return tables[0] if len(tables) == 1 else pa.concat_tables(tables).combine_chunks()
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:

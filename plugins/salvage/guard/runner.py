@@ -7,12 +7,12 @@ import gc
 import os
 import pickle
 import select
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from subprocess import DEVNULL, PIPE, Popen
 from typing import IO, TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -23,27 +23,24 @@ if TYPE_CHECKING:
 
 _MAX_SENT_BYTES = 1 << 27
 """A larger mask is not worth a second copy: its run takes far longer than the import."""
+_PIPE_BYTES = 1 << 20
 _STORE_CLIENTS = ("azure", "boto3", "botocore", "google", "psycopg2", "pyspark", "snowflake", "sqlalchemy")
 """Great Expectations imports each that is installed. The second process opens no store, so it hides them."""
 
-_process: ContextVar["subprocess.Popen[bytes] | None"] = ContextVar("guard_process", default=None)
+_process: ContextVar[Popen[bytes] | None] = ContextVar("guard_process", default=None)
 
 
 @contextmanager
 def second_process() -> Iterator[None]:
     """Run the enclosed code's suites in a second process. Start it early, before the data libraries are loaded."""
-    if "great_expectations" in sys.modules:
-        yield
-        return
-    # -P keeps the user's working folder from hiding a library. Any fault there recurs here, where it is shown.
-    command = [sys.executable, "-P", "-m", __name__]
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    process = None if "great_expectations" in sys.modules else _start()
     token = _process.set(process)
     try:
         yield
     finally:
         _process.reset(token)
-        _stop(process)
+        if process:
+            _stop(process)
 
 
 def is_starting() -> bool:
@@ -69,8 +66,17 @@ def validate(
     return validation.validate(suite, parameters, evidence, subject, attempt)
 
 
+def _start() -> Popen[bytes] | None:
+    # -P keeps the user's working folder from hiding a library. Any fault there recurs here, where it is shown.
+    command = [sys.executable, "-P", "-m", __name__]
+    try:
+        return Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, pipesize=_PIPE_BYTES)
+    except OSError:
+        return None
+
+
 def _ask(
-    process: "subprocess.Popen[bytes]", suite: "Suite", parameters: dict[str, Any], evidence: "Evidence", subject: str
+    process: Popen[bytes], suite: "Suite", parameters: dict[str, Any], evidence: "Evidence", subject: str
 ) -> list["Check"]:
     assert process.stdin
     assert process.stdout
@@ -83,7 +89,7 @@ def _ask(
             _send(process.stdin, evidence.read(content))
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
+def _stop(process: Popen[bytes]) -> None:
     process.kill()
     with suppress(BrokenPipeError), process:  # closes the pipes and waits
         pass

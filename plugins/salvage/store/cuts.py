@@ -74,7 +74,7 @@ def _row_groups(
     size = 0
     start = spans[0].offset if spans else 0
     end = start + sum(span.rows for span in spans)
-    for offset, batch in table.batches(names, spans):
+    for offset, batch in table.batches(names, spans, in_chunks=True):
         held.append(batch)
         size += batch.get_total_buffer_size()
         stop = offset + len(batch)
@@ -91,10 +91,11 @@ def _row_groups(
 def _write_together(cuts: Sequence[Cut], schemas: list[pa.Schema], row_groups: _RowGroups, pool: Executor) -> list[str]:
     """Encode each column of floats once for all the files. Return their checksums."""
     with ExitStack() as stack:
-        writers = {
-            ChunkWriter(stack.enter_context(cut.file.fs.open(cut.file.path, "wb")), schema, _options(schema, True)): cut
-            for cut, schema in zip(cuts, schemas, strict=True)
-        }
+        writers = {}
+        for cut, schema in zip(cuts, schemas, strict=True):
+            stream = stack.enter_context(cut.file.fs.open(cut.file.path, "wb"))
+            background = stack.enter_context(ThreadPoolExecutor(1))
+            writers[ChunkWriter(stream, schema, _options(schema, is_long=True), background)] = cut
         for rows, group in row_groups:
             write_row_groups(group, {writer: cut.keep[rows] for writer, cut in writers.items()}, pool)
             del group  # before the next is read

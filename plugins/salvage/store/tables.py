@@ -39,7 +39,10 @@ def save_mask(file: Location, mask: Mask) -> str:
         bits = pa.Array.from_buffers(pa.binary(mask.bits[0].nbytes), len(mask.names), buffers)
     else:
         codec = pa.Codec("zstd", 1)
-        bits = pa.array([codec.compress(bits.data, asbytes=True) for bits in mask.bits], pa.large_binary())
+        packed = [codec.compress(bits.data, asbytes=True) for bits in mask.bits]
+        offsets = np.cumsum([0, *map(len, packed)], dtype=np.int64)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(packed))]
+        bits = pa.Array.from_buffers(pa.large_binary(), len(packed), buffers)
     table = pa.table({"name": from_strings(mask.names), "bits": bits}, metadata={"rows": str(mask.rows)})
     return save_table(file, table, "zstd" if is_small else None)
 

@@ -1,7 +1,7 @@
 """Putting chunks together as files."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from functools import cache
 from typing import IO, Any
 
@@ -19,23 +19,28 @@ _MAGIC = b"PAR1"
 
 
 class ChunkWriter:
-    """One Parquet file. `options` are Arrow's, for the columns that it encodes."""
+    """One Parquet file. `options` are Arrow's, for the columns that it encodes.
 
-    def __init__(self, stream: IO[bytes], schema: pa.Schema, options: dict[str, Any]) -> None:
+    `background` must have one thread. It stores the bytes while the next rows are read.
+    """
+
+    def __init__(self, stream: IO[bytes], schema: pa.Schema, options: dict[str, Any], background: Executor) -> None:
         self.schema = schema
         self.options = options
         self._stream = stream
+        self._background = background
+        self._pending: list[Future[None]] = []
         self._hasher = xxhash.xxh3_128()
         self._size = 0
         self._rows = 0
         self._row_groups: list[thrift.Struct] = []
         self._columns: list[thrift.Struct] = []
-        self._write(_MAGIC)
+        self._write([_MAGIC])
 
     def add(self, chunk: Chunk) -> None:
         """Write the row group's next chunk, in the schema's order."""
         self._columns.append(chunks.column_entry(chunk, self._size))
-        self._write(b"".join(chunk.pieces))
+        self._write(chunk.pieces)
 
     def end_row_group(self, rows: int) -> None:
         self._row_groups.append(chunks.row_group_entry(self._columns, rows))
@@ -50,17 +55,29 @@ class ChunkWriter:
         footer[chunks.FILE_ROWS] = (thrift.I64, self._rows)
         footer[chunks.ROW_GROUPS] = (thrift.LIST, (thrift.STRUCT, self._row_groups))
         encoded = thrift.encode(footer)
-        self._write(encoded + len(encoded).to_bytes(4, "little") + _MAGIC)
+        self._write([encoded, len(encoded).to_bytes(4, "little"), _MAGIC])
+        self.wait()
         return self._hasher.hexdigest()
 
-    def _write(self, content: bytes) -> None:
+    def wait(self) -> None:
+        """Wait until all is stored, and raise any fault in doing so."""
+        while self._pending:
+            self._pending.pop(0).result()
+
+    def _write(self, pieces: list[Any]) -> None:
+        self._size += sum(map(len, pieces))
+        self._pending.append(self._background.submit(self._store, pieces))
+
+    def _store(self, pieces: list[Any]) -> None:
+        content = b"".join(pieces)
         self._stream.write(content)
         self._hasher.update(content)
-        self._size += len(content)
 
 
 def write_row_groups(table: pa.Table, kept: dict[ChunkWriter, Flags], pool: Executor) -> None:
     """Add its kept rows of the table to each file. A file's columns must be in the table's order."""
+    for writer in kept:
+        writer.wait()  # so that slow storage cannot fill the memory
     rows = {writer: _positions(flags) for writer, flags in kept.items() if flags.any()}
     names = {writer: set(writer.schema.names) for writer in rows}
 
