@@ -27,7 +27,7 @@ _DAMPING = 0.02  # keeps the coefficients of an item that is hardly taken from g
 _STIFFNESS = 5  # how hard the vectors are pulled towards the goal's weight
 _PRICE_STEP = 0.3
 _FIXED_POINT = 2.0**20
-_TINY = 1e-30  # a length is divided by
+_TINY = 1e-30  # forces are divided by their length
 
 
 class Mixing(NamedTuple):

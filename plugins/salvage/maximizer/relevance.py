@@ -12,7 +12,7 @@ from salvage.core.arrays import from_numpy
 from salvage.core.tables import Array, Column, Floats, Integers, numbers, observed_flags, plain
 
 _SAMPLE_ROWS = 50_000  # about 200 for each pair of bins
-_MAX_BINS = 16  # more would need more rows than the sample has
+_MAX_BINS = 16
 _MIN_BINS = 3  # two would miss a relation that rises and falls again
 _ROWS_PER_PAIR = 8  # of bins; fewer rows get fewer bins
 _BLOCK_CELLS = 1 << 17  # short columns are binned together, in blocks that stay in the processor's cache

@@ -33,7 +33,7 @@ _ROUGH_SWEEPS = 40
 _ROUGH_GAP = 0.2  # a long fit for each goal gains a few per cent, which is little beside a gap this wide
 _OVERDRAFT = 1.5  # the allowance is for the sweeps, and each goal's factorization comes on top
 
-_MIN_PENALTY = 0.002  # times the mean, since the matrix is divided by them
+_MIN_PENALTY = 0.002  # times the mean, since coefficients are divided by penalties
 _EIGENVALUE_TOLERANCE = 1e-3
 _MARGINS = (1.003, 1.05, 1.5)  # times the least penalties that seem to make the sum concave, until they do
 _RELATIVE_ROUNDING = 1e-7  # of the summed terms: far above the error of the factorization
