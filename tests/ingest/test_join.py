@@ -198,6 +198,11 @@ def test_a_wide_hold_ends_at_a_bad_reading_and_keeps_rows_without_a_time(plant):
     assert (table["a"], plant.found.held) == ([1, 1, None, None, 7], {"a": 1})
 
 
+def test_a_hold_fills_a_gap_that_is_stored_as_nan(plant):
+    plant.export("a.parquet", time=hours(0, 1), a=[1.5, float("nan")])
+    assert plant.ingest(time="time", hold="9h")["a"] == [1.5, 1.5]
+
+
 @pytest.mark.parametrize("settings", [{"grid": "1d"}, {"id": "part"}])
 @pytest.mark.parametrize(("bad", "good", "how"), [(1, 0, "max"), ("scrap", "fine", "first")])
 def test_rows_that_become_one_lose_no_class(plant, settings, bad, good, how):

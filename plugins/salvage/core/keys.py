@@ -142,8 +142,11 @@ def value_hashes(columns: Mapping[str, Column], rows: int) -> Keys:
 
 def numbered(keys: Keys) -> Keys:
     """Make equal keys distinct, by their order. The first of each does not depend on those that follow."""
+    # Keys seldom repeat, and sorting values is several times as fast as sorting their positions.
+    ordered = np.sort(keys)
+    if (ordered[1:] != ordered[:-1]).all():
+        return mix(keys)
     order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
     turn = np.arange(len(keys)) - np.searchsorted(ordered, ordered)
     distinct = np.empty_like(keys)
     distinct[order] = mix(ordered) + turn.astype(np.uint64)

@@ -1,6 +1,7 @@
 """From the settings of a join, or of the labels, to the join that does the work, and how well it matches."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -47,7 +48,7 @@ class FeedJoin:
         self.index = pl.concat(keys_of(right, self.theirs, self.by_id))
         if self.by_id:
             self.unnamed = [name for name in left.key.machine if name not in on and name not in left.calendar]
-            self._find_ids([left, everything])
+            self._find_ids(everything)
         outputs = self._labels(feed, str(source.target)) if isinstance(feed, Labels) else self._columns(feed)
         # In a row without a match, a column holds its own `empty`, or else the join's `unmatched`.
         number = feed.unmatched if isinstance(feed, Join) else None
@@ -57,15 +58,12 @@ class FeedJoin:
         is_label = isinstance(feed, Labels)
         self.joiner = Joiner(left, self.ours, self.right, self.index, outputs, tolerance, empty, is_label, later_only)
 
-    def _find_ids(self, tables: list[CachedTable]) -> None:
+    def _find_ids(self, everything: CachedTable) -> None:
         """Set the rows' `known` ids. A joined id such as 7 becomes 007 or 07, where only that one can be meant."""
-        self.known = pl.concat(
-            pl.DataFrame(
-                {"series": series_names(batch, self.ours), "machine": series_names(batch, self.unnamed)}
-            ).unique()
-            for table in tables
-            for _, batch in table.select(self.ours + self.unnamed).open().batches()
-        ).unique()
+        names = {"series": self.ours, "machine": self.unnamed}
+        batches = everything.select(self.ours + self.unnamed).open().batches()
+        frames = (pl.DataFrame({key: series_names(batch, own) for key, own in names.items()}) for _, batch in batches)
+        self.known = pl.concat(frame.unique() for frame in frames).unique()
         self.is_known = pl.col("series").is_in(self.known["series"].implode())
         if self.index.select(self.is_known.all()).item():
             return
@@ -75,9 +73,9 @@ class FeedJoin:
         index = index.join(only, "unpadded", "left", maintain_order="left")
         # A file that has both spellings means two ids by them.
         is_clear = pl.col("series").n_unique().over("part", "unpadded") == 1
-        self.index = index.with_columns(series=pl.coalesce(pl.when(is_clear).then("meant"), "series"))[
-            self.index.columns
-        ]
+        self.index = self.index.with_columns(
+            index.select(series=pl.coalesce(pl.when(is_clear).then("meant"), "series"))
+        )
 
     def _labels(self, labels: Labels, name: str) -> list[Output]:
         """Of several results for one key, the last stands. The labels' files are in the order of their arrival."""
@@ -144,10 +142,8 @@ class FeedJoin:
         ids = times.group_by("series").agg(first=stamp.min(), last=stamp.max(), times=stamp.n_unique())
         # What is measured after the last row of a part belongs to all its rows, but not what is measured between them.
         is_followed = (pl.col("times") > MOST_ROWS_AN_ID) & (len(times) > MOST_ROWS_AN_ID * len(ids))
-        stamps = pl.concat(keys_of(right, self.theirs, True))["stamp"]
-        later = (
-            self.index.with_columns(stamps).join(ids, "series", maintain_order="left").filter(stamp > pl.col("first"))
-        )
+        index = self.index.with_columns(pl.concat(keys_of(right, self.theirs, True))["stamp"])
+        later = index.join(ids, "series", maintain_order="left").filter(stamp > pl.col("first"))
         for example in self._describe(later.filter(is_followed | (stamp <= pl.col("last")))):
             raise InputError(
                 f"join {self.name}: the early rows of {example} would see later readings of {self.feed.title}. To take "
@@ -163,12 +159,10 @@ class FeedJoin:
             keys = keys.unique("series", keep="first").with_columns(is_used=self.is_known)
         else:
             is_used = np.zeros(len(keys), bool)
-            for start, stop in zip(self.left.offsets, self.left.offsets[1:], strict=False):
+            for start, stop in pairwise(self.left.offsets):
                 is_used[joiner.matches(start, stop)[0]] = True
-            times = [time for part in self.left.parts for time in (part.start, part.end) if time is not None] or [
-                np.nan
-            ]
-            is_due = pl.col("time").is_between(min(times), max(times))
+            times = np.array([(part.start, part.end) for part in self.left.parts], float)
+            is_due = pl.col("time").is_between(np.fmin.reduce(times, None), np.fmax.reduce(times, None))
             keys = keys.with_columns(is_used=is_used).filter(pl.col("is_used") | is_due)
         unmatched = keys.filter(~pl.col("is_used")).sort("row")
         return JoinMatch(

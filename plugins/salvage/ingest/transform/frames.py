@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from salvage.core.keys import key_text
-from salvage.core.tables import Column, Flags, Integers, is_number, plain, value_type, with_nulls
+from salvage.core.tables import Column, Flags, Integers, is_number, plain, value_type
 from salvage.errors import InputError
 from salvage.settings.source import Source
 
@@ -67,12 +67,12 @@ def outputs_of(source: Source, field: pa.Field, is_tag: bool = False) -> list[Ou
 def aggregate(
     keys: pl.DataFrame, values: pa.Table, outputs: Sequence[Output], period: int | None = None
 ) -> tuple[pl.DataFrame, list[pa.Array]]:
-    """Combine the values of equal `keys`, skipping gaps, and return the sorted distinct keys and each output's cells.
+    """Combine the values of equal `keys`, skipping nulls, and return the sorted distinct keys and each output's cells.
 
     With a `period`, each row is combined with those of its `series` up to that long before its `time`.
     """
     places = {name: str(place) for place, name in enumerate(values.column_names)}
-    columns = pa.table([with_nulls(column) for column in values.columns], list(places.values()))
+    columns = values.rename_columns(list(places.values()))
     frame = keys.hstack(pl.DataFrame(pl.from_arrow(columns, rechunk=False)))
     if keys.width == 1 and keys.to_series().is_sorted():  # Polars then takes slices, and hashes nothing
         frame = frame.set_sorted(keys.columns[0])
@@ -83,7 +83,7 @@ def aggregate(
     if period:
         result = frame.rolling("time", period=f"{period + 1}i", group_by="series").agg(**wanted)
     else:
-        result = frame.group_by(keys.columns).agg(**wanted).sort(keys.columns)
+        result = frame.group_by(keys.columns, maintain_order=True).agg(**wanted).sort(keys.columns)
     if target and (result["classes"] > 1).any():
         raise InputError(
             f"the target {target!r} has different values in rows that become one. Say which stands, as in "
@@ -106,7 +106,7 @@ def _expression(column: pl.Expr, output: Output) -> pl.Expr:
 def series_names(rows: pa.Table, names: Sequence[str]) -> pl.Series:
     """Return these machine and id columns as one text, or 0 for each row if there are none."""
     if not names:
-        return pl.zeros(len(rows), pl.UInt8, eager=True)
+        return pl.Series(np.zeros(len(rows), np.uint8))
     cells = [pl.Series(key_text(rows[name])).fill_null("") for name in names]
     return pl.select(pl.concat_str(cells, separator=SEPARATOR)).to_series()
 

@@ -1,7 +1,7 @@
 """One stretch of time on its new rows: pivoted, gridded and held."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from salvage.core.tables import Column, Floats, Integers, observed_flags, plain, with_nulls
+from salvage.core.tables import Column, Floats, Integers, observed_flags, with_nulls
 from salvage.errors import InputError
 from salvage.ingest.read import clean
 from salvage.ingest.results import Counts, add_counts
@@ -61,8 +61,9 @@ class Stretch:
     markers: Counts
     words: Counts
 
-    def batches(self, readings: pa.Table, times: Floats) -> Iterator[pa.Table]:
-        """Yield the rows that these readings make, which are in time order. Those before `low` only start holds."""
+    def batches(self, read: Callable[[], tuple[pa.Table, Floats]]) -> Iterator[pa.Table]:
+        """Yield the rows. `read` gives the readings and their times, in order; those before `low` only start holds."""
+        readings, times = read()
         key = self.table.key
         layout = self.table.layout
         tags = readings[layout.tag].dictionary_encode().combine_chunks() if layout else None
@@ -125,7 +126,7 @@ class Stretch:
         self.rows = rows.sort(_ROW_KEY).with_row_index("row")
         found = lasts.join(self.rows.select("row", *_ROW_KEY), _ROW_KEY, "left", maintain_order="left")
         lengths = np.diff(lasts["reading"].cast(pl.Int64).to_numpy(), prepend=-1)
-        self.row_of = np.repeat(found["row"].cast(pl.Int64).fill_null(-1).to_numpy(), lengths)
+        self.row_of = np.repeat(found["row"].cast(pl.Int32).fill_null(-1).to_numpy(), lengths)
 
     def _by_tag(self, readings: pa.Table, layout: Layout, tags: pa.DictionaryArray) -> Iterator[_Sensors]:
         """Yield each tag's readings, in a type of its own."""
@@ -156,7 +157,7 @@ class Stretch:
         """Ranges take the readings themselves, since a mean would hide a bad one, and a hold would spread it."""
         source = self.source
         rows = self.row_of[readings]
-        values = dict(zip(given.column_names, map(plain, given.columns), strict=True))
+        values = dict(zip(given.column_names, map(with_nulls, given.columns), strict=True))
         for name, (valid, _) in limits_of(given.schema, source, worded).items():
             if valid:
                 beyond = out_of_range(values[name], valid, source.decimal)
@@ -164,9 +165,8 @@ class Stretch:
                 values[name] = pc.if_else(beyond, None, values[name])
         outputs = [Output.of(field.name, field, None) for field in given.schema]
         if source.step:
-            outputs = [
-                output for field in given.schema for output in outputs_of(source, field, bool(self.table.layout))
-            ]
+            is_tag = bool(self.table.layout)
+            outputs = [output for field in given.schema for output in outputs_of(source, field, is_tag)]
         return _Sensors(readings, given, values, outputs, rows, list(values.values()))
 
     def _aggregate(self, groups: list[_Sensors]) -> None:
@@ -176,7 +176,7 @@ class Stretch:
             alike[*group.given.schema.types, *(output.how for output in group.outputs)].append(group)
         stride = len(self.rows)
         for own in alike.values():
-            keys = np.concatenate([n * stride + group.rows[group.rows >= 0] for n, group in enumerate(own)])
+            keys = np.concatenate([np.int64(n * stride) + group.rows[group.rows >= 0] for n, group in enumerate(own)])
             # The readings without a row are the first.
             names = list(own[0].values)
             values = [pa.table(group.cells, names).slice(np.count_nonzero(group.rows < 0)) for group in own]
@@ -200,7 +200,7 @@ class Stretch:
                 latest = self.index.select("time", series="holder")[group.readings[read]]
                 held = as_of(rows.select(series="holder", time="slot"), latest, hold, "backward")
                 held[places_of(self.row_of[group.readings[read]], first, len(rows)) >= 0] = -1
-                filled = with_nulls(take_or_null(group.values[output.column].take(read), held))
+                filled = take_or_null(group.values[output.column].take(read), held)
                 add_counts(self.markers, {output.name: {HELD: len(filled) - filled.null_count}})
                 cells = pc.coalesce(filled.cast(output.type, safe=False), cells)
                 is_unread &= held < 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import polars as pl
@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 import xxhash
 
 from salvage.core.keys import value_hashes
-from salvage.core.tables import Column, Flags, Integers, observed_flags, with_nulls
+from salvage.core.tables import Column, Integers, observed_flags, with_nulls
 from salvage.errors import InputError
 from salvage.ingest.cache.schema import common_type
 from salvage.ingest.results import Findings
 from salvage.ingest.transform.columns import moments, take_or_null
 from salvage.ingest.transform.frames import Output, aggregate, as_of, outputs_of, series_names
+from salvage.ingest.transform.rules import keep_rows
 from salvage.ingest.transform.table import CachedTable, Cursor
 from salvage.settings.source import Source
 
@@ -93,7 +94,8 @@ class Joiner:
         """Yield the joined columns of a batch of `left`, which starts at this row."""
         places, own = self.matches(start, start + len(batch))
         values = self.cursor.take(self.rows[places])
-        cells = [with_nulls(values[output.column]) for output in self.outputs if not self.is_aggregated]
+        values = pa.table([with_nulls(column) for column in values.columns], values.column_names)
+        cells = [values[output.column] for output in self.outputs]
         if self.is_aggregated:
             readings = self.index.select("series", "time")[places].with_row_index("place")
             rows = readings[own[own >= 0]].drop("place")
@@ -112,23 +114,23 @@ class Joiner:
 def join(table: CachedTable, joiners: Sequence[Joiner]) -> CachedTable:
     """Return the table with the joined columns. Only the parts whose matches have changed are written again."""
     types = dict(zip(table.schema.names, table.schema.types, strict=True))
+    completed = set()
     for joiner in joiners:
         for name, _, _, kind in joiner.outputs:
             if name in types and not joiner.is_label:
                 raise InputError(f"the joined column {name!r} exists already; give the join another name")
-            has_own = name in types and any(name in table.columns_of(p) and name not in p.empty for p in table.parts)
-            types[name] = common_type(name, {kind, types[name] if has_own else kind})
-    joined = replace(table, schema=pa.schema(types))
-    added = [*table.key.time, *(output.name for joiner in joiners for output in joiner.outputs)]
-    settings = [(joiner.outputs, joiner.empty, joiner.tolerance) for joiner in joiners]
+            if name in types and any(name in table.columns_of(p) and name not in p.empty for p in table.parts):
+                completed.add(name)
+            types[name] = common_type(name, {kind, types[name] if name in completed else kind})
+    settings = [(j.outputs, j.empty, j.tolerance, [types[name] for name in completed]) for j in joiners]
 
     def edit(start: int, offset: int, batch: pa.Table) -> pa.Table:
         columns = dict(zip(batch.column_names, batch.columns, strict=True))
         for joiner in joiners:
             for name, cells in joiner.columns(start + offset, batch):
                 # A label replaces the source's own value of the target, and a row without one keeps its own.
-                new = cells.cast(types[name], safe=False)
-                columns[name] = pc.coalesce(new, columns[name]) if joiner.is_label else new
+                layers = [cells, columns[name]] if name in completed and name in columns else [cells]
+                columns[name] = reduce(pc.coalesce, [layer.cast(types[name], safe=False) for layer in layers])
         return pa.table(columns)
 
     parts = []
@@ -137,8 +139,8 @@ def join(table: CachedTable, joiners: Sequence[Joiner]) -> CachedTable:
         for joiner in joiners:
             places, own = joiner.matches(start, start + part.file.rows)
             matches += [joiner.versions[places], own]
-        parts.append(joined.rewrite(part, partial(edit, start), "join", settings, *matches, also=added))
-    return joined.with_parts(parts)
+        parts.append(table.rewrite(part, partial(edit, start), "join", settings, *matches, also=table.key.time))
+    return replace(table, schema=pa.schema(types), parts=parts)
 
 
 def aggregate_ids(table: CachedTable, source: Source, findings: Findings) -> CachedTable:
@@ -148,13 +150,7 @@ def aggregate_ids(table: CachedTable, source: Source, findings: Findings) -> Cac
     findings.drop("no id", table.rows - len(index))
     is_first = np.zeros(table.rows, bool)
     is_first[index.unique("series", keep="first")["row"]] = True
-
-    def edit(flags: Flags, offset: int, batch: pa.Table) -> pa.Table:
-        return batch.filter(flags[offset : offset + len(batch)])
-
-    keys = table.select(table.key.columns)
-    flagged = zip(table.parts, np.split(is_first, table.offsets[1:]), strict=False)
-    firsts = keys.with_parts(keys.rewrite(part, partial(edit, flags), "firsts", flags) for part, flags in flagged)
-    fields = [field for field in table.schema if field.name not in keys.schema.names]
+    firsts = keep_rows(table.select(table.key.columns), is_first, {})
+    fields = [field for field in table.schema if field.name not in table.key.columns]
     outputs = [output for field in fields for output in outputs_of(source, field)]
     return join(firsts, [Joiner(firsts, on, table, index, outputs)]) if outputs else firsts

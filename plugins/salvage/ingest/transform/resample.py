@@ -1,10 +1,8 @@
 """Pivoting, gridding and holding a table, one stretch of time after another, whichever files its readings are in."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import groupby
-from threading import Lock
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +23,6 @@ from salvage.settings.source import Source
 
 STRETCH_ROWS = 2_000_000
 STRETCH_CELLS = 16_000_000
-STRETCHES_AT_ONCE = 2
 MAX_GRID_ROWS = 50_000_000
 _SETTINGS = {"long", "grid", "aggregate", "hold", "columns", "range", "missing", "decimal", "target", "ignore"}
 
@@ -45,39 +42,31 @@ def resample(table: CachedTable, source: Source, window: Window, periods: Floats
     runs = find_runs(table, size)
     # A large file that is not in time order is read once for each stretch, so it gets fewer and larger ones.
     if np.any((np.diff(table.part_of(runs["first"])) == 0) & (runs["end"][1:] < runs["start"][:-1])):
-        size = int(np.clip(np.diff(table.offsets).max() // 32, size, 2 * size))
+        size = int(np.clip(np.diff(table.offsets).max() // 16, size, 3 * size))
     worded = findings.worded
     settings = source.model_dump_json(include=_SETTINGS), table.key, table.layout, worded
     cursor = Cursor(table)
-    reading = Lock()
 
-    def tables(stretch: Stretch, near: Array) -> Iterator[pa.Table]:
-        with reading:
-            readings = _read(table, cursor, near, stretch.low - hold, stretch.high)
-        yield from stretch.batches(*readings)
-
-    def write(bounds: tuple[float, float]) -> Part:
-        low, high = bounds
+    def write(low: float, high: float) -> Part:
         near = _between(runs, low - hold, high)
         inside = periods[(periods[:, 1] >= low) & (periods[:, 0] < high)].clip(low, high) if grid else periods[:0]
         stretch = Stretch(table, source, low, high, inside, worded, {}, {})
+        tables = stretch.batches(lambda: _read(table, cursor, near, low - hold, high))
         read = table.with_parts(table.parts[number] for number in np.unique(table.part_of(near["first"])))
-        inputs = "resample", read.open().stored.fingerprint, bounds, inside, settings
-        return wide.write(tables(stretch, near), *inputs, markers=stretch.markers, words=stretch.words)
+        inputs = "resample", read.open().stored.fingerprint, low, high, inside, settings
+        return wide.write(tables, *inputs, markers=stretch.markers, words=stretch.words)
 
-    def undated(_: int, batch: pa.Table) -> pa.Table:
+    def without_time(_: int, batch: pa.Table) -> pa.Table:
         return batch.filter(np.isnan(moments(batch, key.time)))
 
-    with ThreadPoolExecutor(STRETCHES_AT_ONCE) as pool:
-        parts = list(pool.map(write, _stretches(runs, periods, grid, size, window)))
-    for name, counts in (item for part in parts for item in part.markers.items() if HELD in item[1]):
-        findings.held[name] = findings.held.get(name, 0) + counts.pop(HELD)
+    parts = [write(*bounds) for bounds in _stretches(runs, periods, grid, size, window)]
     add_cells(parts, findings)
+    findings.held = {name: counts.pop(HELD) for name, counts in findings.markers.items() if HELD in counts}
+    findings.markers = {name: counts for name, counts in findings.markers.items() if counts}
     if keeps_rows:  # no stretch has the rows without a time, and no hold can fill them
         findings.drop(OUTSIDE, runs["rows"].sum() - wide.with_parts(parts).rows)
-        return wide.with_parts(
-            parts + [table.rewrite(part, undated, "undated") for part in table.parts if part.undated]
-        )
+        undated = [table.rewrite(part, without_time, "undated") for part in table.parts if part.undated]
+        return wide.with_parts(parts + undated)
     findings.drop("no tag", sum(part.untagged for part in table.parts))
     findings.drop("no time", sum(part.undated for part in table.parts))
     is_empty = all(set(types_of(part)) <= {*key.columns, *part.empty} for part in parts)

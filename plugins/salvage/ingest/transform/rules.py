@@ -73,6 +73,11 @@ def refine(
         add_counts(findings.markers, {name: counts})
         if any(counts.values()):  # Arrow keeps a flag in one bit
             blanks[name] = from_numpy(np.logical_or.reduce(list(taken.values())) & keep, pa.bool_())
+    return keep_rows(table, keep, blanks)
+
+
+def keep_rows(table: CachedTable, keep: Flags, blanks: Mapping[str, pa.Array]) -> CachedTable:
+    """Return the rows to `keep`, with gaps in the cells that `blanks` flags by column."""
     parts = []
     for first, part in zip(table.offsets, table.parts, strict=False):
         kept = keep[first : first + part.file.rows]

@@ -23,7 +23,7 @@ from salvage.ingest.results import Counts
 from salvage.ingest.transform.long_columns import Layout, layout_of
 from salvage.settings.source import Source
 
-VERSION = 3
+VERSION = 4
 """Raise this when a step would make another part from the same input."""
 # A smaller part is read whole, without a look at its row groups.
 _SEEK_ROWS = 100_000
@@ -127,8 +127,8 @@ class Cursor:
         self.table = table.open()
         self.spans = list(self.table.spans(_SEEK_ROWS))
         self.offsets = np.array([span.offset for span in self.spans])
-        self.span = -1
-        self.offset = 0
+        self.offset = -1
+        self.batch = pa.table({})
 
     def take(self, rows: Integers) -> pa.Table:
         distinct, places = np.unique(rows, return_inverse=True)
@@ -138,9 +138,8 @@ class Cursor:
         """Yield these rows, which must be ascending, a batch at a time."""
         while len(rows):
             span = int(np.searchsorted(self.offsets, rows[0], "right")) - 1
-            if span != self.span or rows[0] < self.offset:
-                self.span = span
-                self.batches = self.table.batches(None, [self.spans[span]])
+            if rows[0] < self.offset or self.offsets[span] > self.offset + len(self.batch):
+                self.batches = self.table.batches(None, self.spans[span:])
                 self.offset, self.batch = next(self.batches)
             while rows[0] >= self.offset + len(self.batch):
                 self.offset, self.batch = next(self.batches)
