@@ -177,6 +177,11 @@ def test_numbers_of_a_sheet_are_not_reread_by_the_locale_of_its_text(read, optio
     assert found.reading.markers == {"error": {"#DIV/0!": 1}}
 
 
+def test_numbers_of_a_sheet_keep_their_digits_among_text(read):
+    found = read(xlsx(data=[["n", "recipe"], [1, 1.243], [2, "special"], [3, "1.2430"], [4, 2]]))
+    assert found.cells["recipe"] == ["1.243", "special", "1.2430", "2"]
+
+
 def test_json_keys_come_and_go(read, small_blocks):
     lines = [{"id": 9007199254740993, "tank": {"level": 1.5}}] * 200 + [{"tank": {"level": "Bad"}, "tags": [1, "é"]}]
     table = read("\n".join(map(json.dumps, lines))).table

@@ -13,6 +13,8 @@ from salvage.ingest.read.streams import Content
 
 MAX_COLUMNS = 50_000
 RESERVED_NAMES = ("_row", "_confidence")
+NO_THOUSANDS = "0e0"
+"""Ends a respelled number such as 1.243, lest its mark be read as one between thousands."""
 
 # What a format tells about all its columns. These bits continue the traits of `core.grammar`.
 TYPED = 1 << 16  # the file has types, so text that is no number is meant as text

@@ -14,7 +14,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from salvage.errors import InputError, unknown_name
 from salvage.ingest.read.delimited import open_delimited
-from salvage.ingest.read.raw_table import NO_COMMAS, RESPELLED, Block, RawTable
+from salvage.ingest.read.raw_table import NO_COMMAS, NO_THOUSANDS, RESPELLED, Block, RawTable
 from salvage.ingest.read.streams import Content
 from salvage.settings.reading import Reading
 
@@ -142,7 +142,9 @@ def spell(cell: Any, decimal: str) -> str:
         if cell.is_integer() and abs(cell) < 2**53:
             return str(int(cell))
         text = repr(cell)
-        return (text + "0" if text[-4:-3] == "." and _LIKE_THOUSANDS.fullmatch(text) else text).replace(".", decimal)
+        return (text + NO_THOUSANDS if text[-4:-3] == "." and _LIKE_THOUSANDS.fullmatch(text) else text).replace(
+            ".", decimal
+        )
     if isinstance(cell, datetime | date | time):
         return cell.isoformat()
     if isinstance(cell, timedelta):

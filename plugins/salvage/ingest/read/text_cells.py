@@ -27,7 +27,7 @@ from salvage.ingest.read.evidence import (
     Rules,
 )
 from salvage.ingest.read.numbers import drop_numbers, find_ranges, finish_numbers
-from salvage.ingest.read.raw_table import TYPED
+from salvage.ingest.read.raw_table import NO_THOUSANDS, RESPELLED, TYPED
 
 MOST_SHAPES = 2000
 """Numbers and dates have fewer shapes than this, so a column with more is text."""
@@ -55,7 +55,7 @@ class TextCells:
         self.rules = rules
         self.given = text
         self.marks = grammar.MARKS[decimal]
-        self.is_typed = bool(source & TYPED)
+        self.source = source
         self.markers = markers
         self._numbers: dict[tuple[str, str], tuple[pa.Array, Counter[str]]] = {}
         self._times: dict[tuple[str, str], tuple[np.ndarray, np.ndarray]] = {}
@@ -213,8 +213,10 @@ class TextCells:
             numbers = grammar.parse_numbers(text)
             kept = drop_numbers(numbers, self.rules.numbers, self.markers)
             text = without(text, is_valid(numbers) & ~is_valid(kept))
+        if self.source & RESPELLED:
+            text = pc.replace_substring_regex(text, rf"^(-?\d+[.,]\d{{3}}){NO_THOUSANDS}$", r"\1")
         filled = is_valid(text) & to_numpy(pc.binary_length(text), np.int32).astype(bool)
-        return only(self.given if self.is_typed else text, filled)
+        return only(self.given if self.source & TYPED else text, filled)
 
     def _take(self, text: pa.Array, words: tuple[str, ...]) -> pa.Array:
         if not words:
