@@ -165,16 +165,17 @@ def test_hourly_files_of_the_repeated_hour_each_get_their_own_pass(plant, overla
         plant.ingest(time="time", group="line")
 
 
-def test_a_correction_within_the_repeated_hour_must_say_which_pass_it_means(plant):
+@pytest.mark.parametrize("name", ["b.csv", "b.parquet"])
+def test_a_correction_within_the_repeated_hour_must_say_which_pass_it_means(plant, name):
     times = [datetime(2024, 10, 27, 2, minute) for minute in (10, 20)]
     settings = {"time": "time", "timezone": "Europe/Berlin", "overlap": "replace"}
     plant.export("a.csv", time=times, a=[0.5, 1.5])
-    plant.export("b.csv", time=times, a=[2.5, 3.5])
-    with pytest.raises(InputError, match=r"b\.csv .* may correct a\.csv .* with their offset"):
+    plant.export(name, time=times, a=[2.5, 3.5])
+    with pytest.raises(InputError, match=rf"{name} .* may correct a\.csv .* with their offset"):
         plant.ingest(**settings)
     for offset, expected in [(2, [2.5, 3.5]), (1, [0.5, 1.5, 2.5, 3.5])]:
         zone = timezone(timedelta(hours=offset))
-        plant.export("b.csv", time=[time.replace(tzinfo=zone) for time in times], a=[2.5, 3.5])
+        plant.export(name, time=[time.replace(tzinfo=zone) for time in times], a=[2.5, 3.5])
         assert plant.ingest(**settings)["a"] == expected
 
 

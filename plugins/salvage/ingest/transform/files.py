@@ -86,6 +86,6 @@ def _repeated_after(moment: float | None, table: CachedTable, timezone: str) -> 
 def _edited(table: CachedTable, file: Parsed, edit: Callable, names: dict[str, str], reason: object) -> Parsed:
     """Return the file with a new part, which keeps what was found in the old one, under the columns' new `names`."""
     part = replace(table, schema=unite([file.part], [])).rewrite(file.part, edit, names, reason)
-    found = {kind: getattr(file.part, kind).items() for kind in ("markers", "words", "forms")}
+    found = {kind: getattr(file.part, kind).items() for kind in ("markers", "words", "forms", "evidence")}
     renamed = {kind: {names.get(name, name): own for name, own in items} for kind, items in found.items()}
     return replace(file, part=part.model_copy(update=renamed | {"how": file.part.how}))

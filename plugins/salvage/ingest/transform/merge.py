@@ -14,14 +14,14 @@ from salvage.errors import InputError
 from salvage.ingest.cache.parsing import Parsed
 from salvage.ingest.cache.parts import Part
 from salvage.ingest.results import Findings
-from salvage.ingest.transform.columns import moments, take_or_null
+from salvage.ingest.transform.columns import moments, places_of, take_or_null
 from salvage.ingest.transform.periods import find_overlaps
 from salvage.ingest.transform.table import CachedTable, Cursor
 from salvage.settings.source import Source
 
 NOTED_PAIRS = 20
-# Each holds a batch in memory while a part takes cells from it: the part's own file, and its neighbours.
-OPEN_FILES = 3
+# Each holds a batch in memory while a part takes cells from it.
+OPEN_FILES = 2
 # A column with more values than this in one file is not suggested as the name of a machine.
 MOST_MACHINES = 20
 
@@ -49,19 +49,18 @@ class Merge:
         table = self.table
         rows = pl.concat(self._candidates())
         rows = self._with_turns(rows.filter(pl.col("file").min().over("key") < pl.col("file").max().over("key")))
-        rows = rows.filter(pl.len().over("key", "turn") > 1)
-        rows = rows.with_columns(pl.col("row", "file").first().over("key", "turn").name.prefix("home "))
-        repeats = rows.filter(pl.col("row") != pl.col("home row"))
+        rows = rows.with_columns(home=pl.col("row").first().over("key", "turn"))
+        rows = rows.with_columns(home_file=table.part_of(rows["home"].to_numpy()))
+        repeats = rows.filter(pl.col("row") != pl.col("home"))
         findings.drop("in more than one file", len(repeats))
-        for home, file, count in (
-            repeats.group_by("home file", "file").len().sort("home file", "file")[-NOTED_PAIRS:].rows()
-        ):
+        pairs = repeats.group_by("home_file", "file").len().sort("home_file", "file")
+        for home, file, count in pairs.tail(NOTED_PAIRS).rows():
             findings.notes.append(f"{self.files[home].name} and {self.files[file].name} share {count:,} row(s)")
         if len(repeats) and self.by_values:
             findings.notes.append("no role names the rows, so only equal ones are merged; for corrections, set time")
         keep = np.ones(table.rows, bool)
         keep[repeats["row"]] = False
-        by_home = rows.partition_by("home file", as_dict=True)
+        by_home = rows.filter(pl.col("home").is_duplicated()).partition_by("home_file", as_dict=True)
         parts = []
         for number, kept in enumerate(np.split(keep, table.offsets[1:-1])):
             if kept.all() and (number,) not in by_home:
@@ -96,9 +95,9 @@ class Merge:
         table = self.table
         turn = pl.int_range(pl.len(), dtype=pl.UInt64)
         rows = rows.with_columns(turn=turn.over("key", "file"))
-        unclear = rows.filter((pl.col("turn").max().over("key") > 0) | self.by_values)
-        if unclear.is_empty():
+        if not (self.by_values and len(rows)) and not rows["turn"].max():
             return rows
+        unclear = rows.filter((pl.col("turn").max().over("key") > 0) | self.by_values)
         common = set.intersection(*(set(table.columns_of(table.parts[number])) for number in unclear["file"].unique()))
         names = [name for name in common - self.may_differ if not table.schema.field(name).type.num_fields]
         pieces = Cursor(table.select(self.identity + names)).pieces(unclear["row"].to_numpy())
@@ -115,7 +114,8 @@ class Merge:
         layers = {}
         for number in sorted(copies["file"].unique(), key=lambda number: self.files[number].age):
             own = copies.filter(file=number)
-            layers[number] = np.array([own["row"] - table.offsets[number], own["home row"] - start])
+            if number != home or layers:  # the home lies at the bottom already
+                layers[number] = np.array([own["row"] - table.offsets[number], own["home"] - start])
         names = list(dict.fromkeys(name for number in layers for name in table.columns_of(table.parts[number])))
         cursor = lru_cache(OPEN_FILES)(lambda number: Cursor(table.select(names).with_parts([table.parts[number]])))
 
@@ -123,14 +123,17 @@ class Merge:
             merged = dict(zip(batch.column_names, map(plain, batch.columns), strict=True))
             for number, layer in layers.items():
                 rows, homes = layer[:, (layer[1] >= offset) & (layer[1] < offset + len(batch))]
-                places = np.full(len(batch), -1)
-                places[homes - offset] = np.arange(len(rows))
-                laid = take_or_null(cursor(number).take(rows), places)
-                for name in names if len(rows) else ():
+                places = places_of(homes, offset, len(batch))
+                taken = pa.array(homes - offset)
+                laid = cursor(number).take(rows)
+                for name, cells in zip(names, laid.columns, strict=True) if len(rows) else ():
+                    ours = merged[name].take(taken)
+                    if ours.equals(cells):
+                        continue
                     if self.source.overlap == "auto" and name not in self.may_differ:
-                        for row in start + offset + np.flatnonzero(_differ(merged[name], laid[name])):
-                            raise self._disagreement(name, copies.filter(pl.col("home row") == row)["row"].to_numpy())
-                    merged[name] = pc.coalesce(with_nulls(laid[name]), merged[name])
+                        for row in start + homes[_differ(ours, cells)]:
+                            raise self._disagreement(name, copies.filter(home=row)["row"].to_numpy())
+                    merged[name] = pc.coalesce(take_or_null(with_nulls(cells), places), merged[name])
             return pa.table(merged).filter(keep[offset : offset + len(batch)])
 
         rule = self.source.overlap, sorted(self.may_differ), [table.parts[number].file.checksum for number in layers]
