@@ -13,6 +13,7 @@ from salvage.core.storage import Connections
 from salvage.pipeline import score
 from salvage.store import score_log
 from salvage.store.attempt import Attempt, Skipped
+from salvage.store.keys import last_of_each, positions
 from tests.scoring.mill import WEEK, failures, week
 
 
@@ -193,3 +194,12 @@ def test_a_machine_added_after_format_1_is_scored_though_no_attempt_is_left(tmp_
 def test_rows_of_format_1_without_roles_are_known_though_some_cells_are_now_gaps(tmp_path):
     dataset = released(tmp_path, "no-roles")
     assert isinstance(carry_on(dataset.updated(columns={"a": {"range": [-1, 1]}})), Skipped)
+
+
+@pytest.mark.parametrize("count", [0, 3, 200])
+def test_looking_keys_up_agrees_with_lists(count):
+    random = np.random.default_rng(count)
+    known = random.integers(60, size=100).astype(np.uint64)
+    keys = random.integers(80, size=count).astype(np.uint64)
+    assert positions(keys, known).tolist() == [known.tolist().index(key) if key in known else -1 for key in keys]
+    assert last_of_each(keys).tolist() == [key not in keys[at + 1 :] for at, key in enumerate(keys)]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -23,6 +25,12 @@ def test_intervals_hold_nine_labels_in_ten_and_widen_with_the_gaps(strength_mode
         assert 0.87 < rows["strength"].between(scores["prediction_low"], scores["prediction_high"]).mean() < 0.93
         widths.append((scores["prediction_high"] - scores["prediction_low"]).mean())
     assert widths[0] < widths[1] < widths[2]
+
+
+def test_a_rows_drivers_do_not_depend_on_how_many_are_explained_with_it(strength_model):
+    rows = simulate(100, 20).drop(columns="time")
+    model = replace(strength_model, floor=101)
+    assert model.score(rows)["drivers"][-20:].tolist() == model.score(rows[-100:])["drivers"][-20:].tolist()
 
 
 def test_a_rows_interval_follows_its_own_gaps(strength_model):

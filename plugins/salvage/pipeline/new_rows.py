@@ -86,17 +86,17 @@ def current_watermark(rows: KeyedTable) -> watermark.Watermark:
 
 def unscored(rows: KeyedTable, scored: watermark.Watermark) -> tuple[Flags, Flags]:
     """Flag the rows that have no score, and those whose inputs have changed since they got one."""
-    places = positions(rows.keys, scored.entries["key"])
-    may_differ = places >= 0
+    has_score = is_among(rows.keys, np.asarray(scored.entries["key"]))
+    may_differ = has_score.copy()
     settled = set(score_log.ledger(rows.root).read(scored.after).parts) if scored.after else set()
     for part, span in zip(rows.table.stored.parts, rows.table.spans(), strict=True):
         if part.checksum in settled:
             may_differ[span.offset : span.offset + span.rows] = False
     numbers = np.flatnonzero(may_differ)
-    entries = scored.entries.take(places[numbers])
+    entries = scored.entries.take(positions(rows.keys[numbers], scored.entries["key"]))
     before = np.asarray(entries["inputs"])
     differs = (_inputs_by_model(rows, numbers, entries["model"]) != before) & (before != watermark.UNKNOWN_INPUTS)
-    return places < 0, rows.flags(numbers[differs])
+    return ~has_score, rows.flags(numbers[differs])
 
 
 def _upgrade(rows: KeyedTable, batches: list[Batch]) -> None:

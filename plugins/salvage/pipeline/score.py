@@ -26,6 +26,7 @@ from salvage.pipeline import describe_scoring, live_accuracy, scoring_guards
 from salvage.pipeline.changed_history import with_changed_history
 from salvage.pipeline.new_rows import KeyedTable, current_watermark, input_hashes, unscored
 from salvage.pipeline.progress import report_progress
+from salvage.pipeline.retention import prune_after_scoring
 from salvage.pipeline.second_pass import moved_to_second_pass
 from salvage.store import registry, score_log, watermark
 from salvage.store.attempt import Attempt, Skipped
@@ -168,6 +169,7 @@ def publish(attempt: Attempt) -> Batch | Skipped:
     score_log.work_folder(attempt).remove()
     if isinstance(ending, Batch):
         live_accuracy.update(_keyed_table(attempt))  # for rows that came with their labels
+    prune_after_scoring(attempt)
     return ending
 
 

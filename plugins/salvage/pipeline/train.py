@@ -99,12 +99,13 @@ def compare(attempt: Attempt) -> Decision:
     ended = ending(attempt)
     if ended:
         return ended
-    data = TrainingData.of(attempt)
+    # Each step opens the data anew, so that the matrices of the one before it are freed.
     with attempt.stage("fit"):
-        entries = _fit_all(data)
+        entries = _fit_all(TrainingData.of(attempt))
     with attempt.stage("compare"):
+        data = TrainingData.of(attempt)
         model = data.fitted("model")
-        _store(data, model, attempt.save(make_leaderboard(data, entries, model)))
+        _store(data, model, attempt.save(make_leaderboard(TrainingData.of(attempt), entries, model)))
         decision = decide(attempt, registry.ledger(attempt.root).last())
         return attempt.save(decision) if decision.outcome == "proposed" else end(attempt, decision)
 

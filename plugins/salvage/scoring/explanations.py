@@ -1,5 +1,7 @@
 """The text columns of the scores: why a row is under review, and which sensors moved its prediction."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +11,9 @@ from salvage.core.tables import Flags, Floats
 from salvage.scoring.readings import Status, Statuses
 from salvage.store.safeguards import Safeguards
 from salvage.store.score_log import SEPARATOR
+from salvage.training.linear import Linear
 from salvage.training.model import Answers, FittedModel
+from salvage.training.trees import Trees
 
 _NAMED = 3
 """The most sensors that one cell names."""
@@ -18,6 +22,8 @@ _TRIED = 3
 _MIN_SHARE = 0.1
 """A sensor is tried or named only if it counts for this share of what the first does."""
 _CELLS_AT_ONCE = 2_000_000
+_ROWS_AT_ONCE = 2_000
+_THREADS = 4
 _REASONS = {
     Status.GAP: " is missing",
     Status.DEAD: " has stopped reporting",
@@ -67,13 +73,22 @@ def drivers(
     effects = np.zeros(tried.shape)
     promise = np.take_along_axis(promise, tried, axis=1)
     places, turns = np.nonzero(promise > _MIN_SHARE * promise[:, :1])
-    step = max(1, _CELLS_AT_ONCE // len(typical))
-    for start in range(0, len(places), step):
+    step = int(np.clip(_CELLS_AT_ONCE // len(typical), 1, _ROWS_AT_ONCE))
+
+    def measure(start: int) -> None:
         cells = places[start : start + step], turns[start : start + step]
         own = rows[cells[0]]
         changes = answers.values[own] - model.answer_replaced(answers, own, tried[cells], typical[tried[cells]])
         outputs = predictions[own] if model.classes and model.positive is None else model.positive or 0
         effects[cells] = changes[np.arange(len(own)), outputs]
+
+    starts = range(0, len(places), step)
+    # A user's estimator may not be safe in threads.
+    if len(starts) < 2 or not all(isinstance(one.estimator, Trees | Linear) for one in model.predictor.members):
+        list(map(measure, starts))
+    else:
+        with ThreadPoolExecutor(min(_THREADS, pa.cpu_count())) as pool:
+            list(pool.map(measure, starts))
 
     order, is_named = _largest(np.abs(effects))
     names = pa.array(model.features).take(np.take_along_axis(tried, order, axis=1)[is_named])

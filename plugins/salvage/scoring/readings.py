@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from salvage.core.arrays import without
+from salvage.core.arrays import whole, without
 from salvage.core.keys import Keys, RowKey, key_time
 from salvage.core.rows import Rows
 from salvage.core.tables import Column, Flags, Floats, numbers, plain, row_count
@@ -275,5 +275,5 @@ def with_gaps(columns: Mapping[Any, Column], features: list[str], is_hidden: Fla
     for position in np.flatnonzero(is_hidden.any(axis=0)):
         name = features[position]
         if name in result:
-            result[name] = without(pa.chunked_array([plain(result[name])]).combine_chunks(), is_hidden[:, position])
+            result[name] = without(whole(plain(result[name])), is_hidden[:, position])
     return result

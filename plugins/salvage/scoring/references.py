@@ -93,16 +93,19 @@ def _read_sample(model: FittedModel, table: IngestedTable, key: RowKey, rows: Fl
     pieces = []
     roles = []
     for numbers, batch in taken(table, list(dict.fromkeys([*model.features, *key.columns])), rows):
-        values = model.encoder.encode(named_columns(batch))
-        lowest = _lowest(lowest, values)
-        negated_highest = _lowest(negated_highest, -values)
-        pieces.append(values[is_sampled[numbers]])
+        step = max(_STRETCH_ROWS, _SAMPLE_CELLS // width)  # finding the extremes takes several copies
+        for start in range(0, len(batch), step):
+            values = model.encoder.encode(named_columns(batch.slice(start, step)))
+            lowest = _lowest(lowest, values)
+            negated_highest = _lowest(negated_highest, -values)
+            pieces.append(values[is_sampled[numbers[start : start + step]]])
         kept = batch.select([*dict.fromkeys([*key.columns, model.features[0]])]).filter(is_sampled[numbers])
         roles.append(dict(zip(kept.column_names, kept.columns, strict=True)))
     return _Sample(np.concatenate(pieces), MachineTimes.of(roles, key.machine, key.time), lowest, -negated_highest)
 
 
 def _lowest(so_far: Floats, values: Floats) -> Floats:
+    values = values[(values < so_far[-1]).any(axis=1)]
     if len(values) > _EXTREMES:
         values = np.partition(values, _EXTREMES, axis=0)[:_EXTREMES]  # NaN sorts last
     return np.sort(np.concatenate([so_far, values]), axis=0)[:_EXTREMES]

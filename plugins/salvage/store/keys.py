@@ -14,6 +14,8 @@ from salvage.core.tables import Column, Flags
 from salvage.store.publishing import require_intact
 from salvage.store.subsets import read_files, write_table
 
+_FEW = 4
+
 
 def save_keys(root: Location, folder: Location, keys: Keys) -> StoredFile:
     return write_table(root, folder / f"keys-{token()}.parquet", pa.table({"key": keys}))
@@ -26,13 +28,21 @@ def load_keys(root: Location, files: Sequence[StoredFile]) -> Keys:
 
 def positions(keys: Keys, known: Keys | Column) -> Rows:
     """Return where each key first stands among the known ones, or -1."""
-    return np.asarray(pc.index_in(keys, pa.array(np.asarray(known), pa.uint64())).fill_null(-1), np.intp)
+    values = pa.array(np.asarray(known), pa.uint64())
+    places = np.arange(len(values))
+    # Hashing many keys is slow, and looking them up among few is quick.
+    if _FEW * len(keys) < len(values):
+        places = np.flatnonzero(pc.is_in(values, pa.array(keys, pa.uint64())))
+        values = values.take(places)
+    return np.append(places, -1)[np.asarray(pc.index_in(keys, values).fill_null(-1))]
 
 
 def last_of_each(keys: Keys) -> Flags:
     """Flag the last occurrence of each key."""
-    order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
+    # Few keys repeat, and sorting values is several times as fast as sorting their positions.
+    ordered = np.sort(keys)
+    repeated = np.flatnonzero(pc.is_in(keys, pa.array(ordered[1:][ordered[1:] == ordered[:-1]])))
+    order = repeated[np.argsort(keys[repeated], kind="stable")]
     is_last = np.ones(len(keys), bool)
-    is_last[order[:-1]] = ordered[:-1] != ordered[1:]
+    is_last[order[:-1]] = keys[order[:-1]] != keys[order[1:]]
     return is_last

@@ -37,7 +37,8 @@ def load(root: Location, files: list[StoredFile]) -> pa.Table:
     if not files:
         return _SCHEMA.empty_table()
     require_intact(root, files)
-    return _standing(read_files(root, files))
+    table = read_files(root, files)
+    return table if len(files) == 1 else _standing(table)
 
 
 def extend(root: Location, files: list[StoredFile], added: pa.Table, number: int) -> list[StoredFile]:

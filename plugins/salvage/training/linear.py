@@ -24,6 +24,8 @@ _RECENCY = 2.0
 """In a series, the newest row counts e to this power times as much as the oldest, since sensors drift."""
 _SOLVED_CELLS = 4_000_000
 _SHARED_ROWS = 16
+_CACHED_ROWS = 512
+"""The kernel of so many rows stays in the processor's cache."""
 
 
 @dataclass
@@ -124,9 +126,9 @@ class Linear:
         """For a classifier, return the margins."""
         design = self.scaler.transform(values.clip(self.low, self.high))
         _estimate_gaps(design[:, : len(self.precision)], self.precision)
-        if self.kernel:
-            design = self.kernel.transform(design)
-        answers = design @ self.coefficients + self.intercept
+        parts = np.array_split(design, 1 + len(design) // _CACHED_ROWS)
+        expanded = map(self.kernel.transform, parts) if self.kernel else [design]
+        answers = np.vstack([part @ self.coefficients for part in expanded]) + self.intercept
         return answers if self.root_variance is None else answers.clip(min=0) ** 2 + self.root_variance
 
     def predict_proba(self, values: Matrix) -> Matrix:

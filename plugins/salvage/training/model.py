@@ -118,11 +118,15 @@ class FittedModel:
 
     def answer_replaced(self, answers: Answers, rows: Rows, sensors: Columns, values: Matrix) -> Matrix:
         """Answer these rows again, each as if one sensor had long stood at this encoded value."""
-        is_replaced = self.sensor_of == sensors[:, None]
-        inputs, filled = (
-            np.where(is_replaced & ~np.isnan(matrix[rows]), values[:, None], matrix[rows])
-            for matrix in (answers.inputs, answers.filled_inputs)
-        )
+        cells = np.nonzero(self.sensor_of == sensors[:, None])
+
+        def replaced(matrix: Matrix) -> Matrix:
+            matrix = matrix[rows]
+            matrix[cells] = np.where(np.isnan(matrix[cells]), np.nan, values[cells[0]])
+            return matrix
+
+        inputs = replaced(answers.inputs)
+        filled = inputs if answers.filled_inputs is answers.inputs else replaced(answers.filled_inputs)
         again = self.predictor.answer(inputs, filled, answers.weights[rows])
         return again if answers.shifts is None else again + answers.shifts[rows]
 

@@ -84,7 +84,8 @@ class Clock:
         keys = [self._keys(table) for table in tables]
         times = np.concatenate([times for times, _ in keys])
         machines = np.concatenate([machines for _, machines in keys])
-        rows = np.lexsort((times, machines))
+        is_sorted = (machines == machines[:1]).all() and (times[1:] >= times[:-1]).all()
+        rows = np.arange(len(times)) if is_sorted else np.lexsort((times, machines))
         times = times[rows]
         machines = machines[rows]
         counting = np.arange(len(rows))
