@@ -111,7 +111,7 @@ class Merge:
         """Return the kept rows of a file, with all `copies` of them laid one over another, the newest last."""
         table = self.table
         start = table.offsets[home]
-        layers = {}
+        layers: dict[int, Integers] = {}
         for number in sorted(copies["file"].unique(), key=lambda number: self.files[number].age):
             own = copies.filter(file=number)
             if number != home or layers:  # the home lies at the bottom already
