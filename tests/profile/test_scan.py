@@ -4,12 +4,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from salvage.core.parts import IngestedTable
+from salvage.core.storage import Connections
 from salvage.pipeline import prepare
 from salvage.pipeline.profiling import scan_shard
 from salvage.pipeline.run import Run
 from salvage.profile import scan
 from salvage.profile.ranges import Ranges
+from salvage.profile.saved_scans import load_sample
 from salvage.profile.suspects import Suspects
+from salvage.store.tables import save_table
 from tests.prepared import start
 
 ROWS = 1_237  # no multiple of 64, so that a mask's bits must be shifted
@@ -65,7 +68,7 @@ def days_read_for_the_same_profile(feed, monkeypatch, **settings):
     return days
 
 
-@pytest.mark.parametrize("settings", [{}, {"cells_per_task": 16 * ROWS}], ids=["one task", "shards"])
+@pytest.mark.parametrize("settings", [{}, {"cells_per_task": 8 * ROWS}], ids=["one task", "shards"])
 def test_only_a_new_day_is_read(feed, monkeypatch, settings):
     add_day(feed, 6)
     assert days_read_for_the_same_profile(feed, monkeypatch, **settings) == 1
@@ -111,3 +114,11 @@ def test_ranges_leave_out_missing_cells_and_tell_large_integers_apart(repeats):
     ranges = Ranges.of(table.column_names, table.columns)
     assert ranges.numbers == {"zero": (0, 0), "infinite": (2.5, 2.5), "serial": (2**53, 2**53)}
     assert ranges.constant == {"zero", "infinite", "word"}
+
+
+def test_the_sample_of_an_attempt_that_stored_no_row_numbers_is_still_matched_to_its_rows(tmp_path):
+    rows = np.sort(np.random.default_rng(0).choice(5_000, 100, replace=False, shuffle=False))
+    folder = Connections().locate(tmp_path)
+    save_table(folder / "sample.arrow", pa.table({"row": rows}))
+    numbers, sample = load_sample(folder, 5_000)
+    assert numbers.tolist() == sample["row"].to_pylist()

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from subprocess import DEVNULL, PIPE, Popen
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from salvage.guard.evidence import Evidence
@@ -46,7 +46,10 @@ def second_process() -> Iterator[None]:
 def is_starting() -> bool:
     """Return whether the first suite would have to wait for the second process."""
     process = _process.get()
-    return bool(process and process.returncode is None and not select.select([process.stdout], [], [], 0)[0])
+    if not process or not process.stdout or process.returncode is not None:
+        return False
+    has_answered, _, _ = select.select([process.stdout], [], [], 0)
+    return not has_answered
 
 
 def validate(
@@ -102,7 +105,7 @@ def _send(pipe: IO[bytes], message: Any) -> None:
 
 def _answer(kind: str, content: Any) -> None:
     assert sys.__stdout__
-    _send(sys.__stdout__.buffer, (kind, content))
+    _send(cast(IO[bytes], sys.__stdout__.buffer), (kind, content))
 
 
 def _read_from_parent(names: Sequence[str]) -> Any:

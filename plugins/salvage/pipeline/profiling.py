@@ -31,7 +31,11 @@ from salvage.store.tables import save_table
 
 def scan_shard(run: Run, shard: int) -> None:
     """Do one mapped task's share. `profile` scans the shards that no task has scanned."""
-    save_scan(run.file(f"scans/{shard}"), _scan(run, shard, _earlier_scan(run)))
+    spans = run.shards[shard]
+    known = _parts_scanned_before(run)
+    # A shard that is mostly known is left to `profile`, so that no mapped task holds the earlier table's whole mask.
+    if 2 * sum(span.rows for span in spans if span.path in known) <= sum(span.rows for span in spans):
+        save_scan(run.file(f"scans/{shard}"), _scan(run, shard, None))
 
 
 def profile(run: Run) -> None:
@@ -135,11 +139,15 @@ def _scan(run: Run, shard: int, earlier: Scan | None) -> Scan:
 
 
 def _earlier_scan(run: Run) -> Scan | None:
-    """Return the previous run's scan, if it read some of the same parts as the same types."""
+    manifest = run.previous_manifest
+    return find_scan(Attempt(run.root, manifest.attempt).folder) if manifest and _parts_scanned_before(run) else None
+
+
+def _parts_scanned_before(run: Run) -> set[str]:
+    """Return the paths of the parts that the previous run read too, and as the same types."""
     manifest = run.previous_manifest
     stored = run.table.stored
     if not manifest or manifest.salvage_version != __version__ or manifest.table.arrow_schema != stored.arrow_schema:
-        return None
-    if {part.checksum for part in stored.parts}.isdisjoint(part.checksum for part in manifest.table.parts):
-        return None
-    return find_scan(Attempt(run.root, manifest.attempt).folder)
+        return set()
+    checksums = {part.checksum for part in manifest.table.parts}
+    return {part.path for part in stored.parts if part.checksum in checksums}

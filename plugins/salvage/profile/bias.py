@@ -127,8 +127,9 @@ def _effect(kept: Flags, variable: Variable) -> float:
     """Measure against all rows, not the dropped ones: however odd a few dropped rows are, the rest stay typical."""
     if variable.level is None:
         return float(variable.scores @ kept / np.count_nonzero(kept & variable.observed))
-    overall_share = variable.values[variable.observed].mean(dtype=float)
-    kept_share = variable.values[kept & variable.observed].mean(dtype=float)
+    is_level = variable.values == 1
+    overall_share = np.count_nonzero(is_level) / np.count_nonzero(variable.observed)
+    kept_share = np.count_nonzero(kept & is_level) / np.count_nonzero(kept & variable.observed)
     return float(2 * (np.arcsin(np.sqrt(kept_share)) - np.arcsin(np.sqrt(overall_share))))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import compress, islice
 from typing import Self
 
 import numpy as np
@@ -57,7 +57,7 @@ class Ranges:
 
     @cached_property
     def constant(self) -> set[str]:
-        return {self.names[position] for position in np.flatnonzero(self.ends[:, 0, 1] == self.ends[:, 1, 1])}
+        return set(compress(self.names, self.ends[:, 0, 1] == self.ends[:, 1, 1]))
 
 
 def _float_ends(columns: list[Column]) -> Floats:

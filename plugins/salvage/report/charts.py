@@ -42,8 +42,8 @@ def polyline(x: Scale, y: Scale, values: Iterable[float], start: int = 0) -> str
     """Return SVG points for values at `start`, `start` + 1 and so on. Of those at one place, keep the ends."""
     points = []
     for place, same in groupby(enumerate(values, start), lambda point: x.at(point[0])):
-        there = list(same)
-        heights = [round(100 - y.at(value), 1) for _, value in (there[0], there[-1])]
+        there = [value for _, value in same]
+        heights = [round(100 - y.at(value), 1) for value in dict.fromkeys([there[0], there[-1]])]
         points += [f"{place},{height}" for height in dict.fromkeys(heights)]
     return " ".join(points)
 

@@ -61,7 +61,7 @@ def write_cuts(
             checksums = _write_each(cuts, schemas, row_groups, pool, is_long)
     own = slice(spans[0].offset, spans[0].offset + rows) if spans else slice(0)
     return [
-        StoredFile(path=cut.file.relative_to(table.root), checksum=checksum, rows=np.count_nonzero(cut.keep[own]))
+        StoredFile(path=cut.file.relative_to(table.root), checksum=checksum, rows=int(cut.keep[own].sum()))
         for cut, checksum in zip(cuts, checksums, strict=True)
     ]
 
