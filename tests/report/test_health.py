@@ -136,6 +136,20 @@ def test_the_line_that_a_dead_sensor_offers_closes_it(mill):
     assert mill.problems() == []
 
 
+def test_a_renamed_sensor_is_offered_its_alias_without_any_model(mill):
+    mill.deliver(1)
+    renamed = pq.read_table(mill.drop / "1.parquet").rename_columns({"level": "LI_7", "speed": "speed_pv"})
+    pq.write_table(renamed.append_column("levels", pa.array(range(1000, 1000 + DAY))), mill.drop / "1.parquet")
+    mill.run()
+    columns = {}
+    for problem in mill.problems():
+        columns |= yaml.safe_load(problem.setting)["columns"]
+    assert columns == {"level": {"aliases": ["LI_7"]}, "speed": {"aliases": ["speed_pv"]}}
+    mill.configure(columns=columns)
+    mill.run()
+    assert mill.problems() == []
+
+
 def test_a_failure_stays_open_while_the_dataset_runs_again(mill):
     mill.configure(guards={"min_rows": 2 * DAY})
     mill.run()

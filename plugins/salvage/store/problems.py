@@ -1,5 +1,6 @@
 """An open problem of a dataset."""
 
+import json
 from datetime import datetime
 from typing import Literal
 
@@ -33,3 +34,10 @@ class Problem(Record):
 
     def __str__(self) -> str:
         return f"{self.cause} {self.fix}" + (f" The line for that: {self.setting}" if self.setting else "")
+
+
+def alias_line(sensor: str, alias: str) -> str:
+    """Return the YAML that carries a sensor on under its new name. JSON's quotes are YAML's too."""
+    quoted_sensor = json.dumps(sensor, ensure_ascii=False)
+    quoted_alias = json.dumps(alias, ensure_ascii=False)
+    return f"columns: {{{quoted_sensor}: {{aliases: [{quoted_alias}]}}}}"

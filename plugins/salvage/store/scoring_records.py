@@ -1,6 +1,5 @@
 """What scoring saves."""
 
-import json
 from datetime import datetime
 from typing import Literal, Self
 
@@ -11,6 +10,7 @@ from salvage.core.parts import PartList
 from salvage.core.records import Record, StoredFile
 from salvage.core.storage import Location
 from salvage.store.manifest import Versioned
+from salvage.store.problems import alias_line
 from salvage.store.training_records import Estimate, Label, ModelCard
 
 FaultKind = Literal["dead", "absent", "stuck", "shifted", "drifted"]
@@ -79,11 +79,7 @@ class SensorFault(Record):
 
     @property
     def alias_line(self) -> str | None:
-        """The YAML that would carry the sensor on under its new name. JSON's quotes are YAML's too."""
-        if self.alias is None:
-            return None
-        sensor, alias = (json.dumps(name, ensure_ascii=False) for name in (self.sensor, self.alias))
-        return f"columns: {{{sensor}: {{aliases: [{alias}]}}}}"
+        return None if self.alias is None else alias_line(self.sensor, self.alias)
 
     def __str__(self) -> str:
         return f"{self.sensor}{f' of {self.machine}' if self.machine else ''} {self.detail}"
