@@ -25,7 +25,10 @@ class ColumnRules(Settings):
     range: tuple[float | None, float | None] | None = None
     """The lowest and highest valid reading. `null` is no limit."""
     stuck: Duration | None = None
-    """If the value stays exactly the same for this long, the readings after the first are missing."""
+    """If the value stays exactly the same for this long, the readings after the first are missing.
+
+    With a `target`, only those from then on are, since live scoring cannot see ahead.
+    """
     hold: Duration | None = None
     """How long a reading of a slow sensor fills the gaps of later rows. A reading out of `range` ends the hold."""
     aggregate: Aggregates = Field(default=[])

@@ -128,7 +128,10 @@ class CleanedFeed(Feed):
     long: Long | None = None
     """How to pivot a table of one reading a row."""
     range: tuple[float | None, float | None] | None = None
-    """The lowest and highest valid reading of every number feature that has no range of its own."""
+    """The lowest and highest valid reading of every number feature that has no range of its own.
+
+    It also takes the numbers of a column that a few words have made text.
+    """
     stuck: Duration | None = None
     """How long any number feature may keep one value before it is missing. A column's own `stuck: 0s` exempts it."""
     filter: dict[str, Condition] = Field(default={})
@@ -181,7 +184,7 @@ class Source(CleanedFeed):
     """How to combine the readings of a step or, without a grid, those of each `id`.
 
     One of `mean`, `min`, `max`, `sum`, `std`, `count`, `first` and `last`. Gaps are skipped. Text has no mean, sum or
-    extreme, so it takes `last`; so does a wide source's target under `mean` or `std`, unless it has decimals.
+    extreme, so it takes `last`. A wide source's target of classes that varies there needs its own, under `columns`.
     """
     hold: Period | None = None
     """How long a reading stands for later rows, in every feature that has no hold of its own."""

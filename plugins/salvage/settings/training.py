@@ -47,7 +47,10 @@ class Training(Settings):
     accept: Names = Field(default=[])
     """Columns that give the target away, but are truly known when a row is scored."""
     label_delay: Duration | None = None
-    """How long after its row a label is known. With it, known errors may correct a predicted quantity."""
+    """How long after its row a label is known. With it, known errors may correct a predicted quantity.
+
+    Without it, validation goes by `labels.lag`.
+    """
     held_out: float = Field(default=0.3, gt=0, le=0.5)
     """The share of the labelled rows whose labels the search does not see, so that you can test a model on them.
 
