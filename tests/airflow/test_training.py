@@ -64,7 +64,7 @@ def test_without_a_target_training_is_skipped(airflow, publish):
 @pytest.mark.parametrize(
     ("option", "user", "outcome", "words"),
     [
-        ("Approve", {"id": "1", "name": "expert"}, "promoted", "no model is in service"),
+        ("Approve", {"id": "1", "name": "expert"}, "promoted", "it is the first usable model"),
         ("Reject", {"id": "1", "name": "expert"}, "kept", "expert rejected it"),
         ("Reject", None, "kept", "nobody approved it in time"),
     ],

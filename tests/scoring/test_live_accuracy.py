@@ -1,9 +1,11 @@
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from salvage.pipeline import describe_scoring
 from salvage.store.attempt import Skipped
 from salvage.store.scoring_records import LiveAccuracy
-from tests.scoring.mill import WEEK, failures, week
+from salvage.wording import percent
+from tests.scoring.mill import WEEK, Mill, failures, simulate, week
 
 
 def measured(mill):
@@ -66,3 +68,17 @@ def test_rows_that_the_model_learnt_from_do_not_count(mill):
     mill.write("history/0.csv", week(0).assign(fail=failures(0)))
     assert mill.score(scoring={}).trained_rows > 1000
     assert measured(mill).overall.rows == WEEK
+
+
+def test_the_live_accuracy_of_a_quantity_tells_how_many_labels_lay_inside_the_intervals(tmp_path):
+    mill = Mill(tmp_path)
+    rows = simulate(0, 2).drop(columns="fail")
+    mill.write("history/first.csv", rows[:WEEK])
+    mill.train(target="strength", training={"estimator": "Ridge"}, imputation={"method": "mean"})
+    drifted = rows[WEEK:].assign(strength=rows["strength"][WEEK:] + 2)
+    mill.score("0.csv", drifted, target="strength")
+    scores = mill.scores()
+    is_inside = drifted["strength"].reset_index(drop=True).between(scores["prediction_low"], scores["prediction_high"])
+    assert 0 < is_inside.mean() < 0.9
+    [line] = describe_scoring.accuracy(measured(mill))
+    assert f"with {percent(is_inside.mean())} inside their 90% intervals" in line

@@ -1,7 +1,7 @@
 """What scoring found, in a few lines for a task log or a terminal."""
 
 from salvage.store.scoring_records import Accuracy, Batch, ModelAccuracy, Scores
-from salvage.wording import some
+from salvage.wording import percent, some
 
 
 def scored(scores: Scores) -> list[str]:
@@ -30,6 +30,8 @@ def accuracy(live: ModelAccuracy | None) -> list[str]:
 
 def measured(metric: str, found: Accuracy) -> str:
     text = f"{metric} {found.score} on the newest {found.rows:,} labelled rows"
+    if found.coverage is not None:
+        return f"{text}, with {percent(found.coverage)} inside their 90% intervals"
     if found.hits is None:
         return text
     return f"{text}, with {found.hits:,} hits, {found.misses:,} misses and {found.false_alarms:,} false alarms"

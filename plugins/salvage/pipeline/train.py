@@ -111,11 +111,13 @@ def compare(attempt: Attempt) -> Decision:
 
 
 def summary(attempt: Attempt) -> list[str]:
-    """Describe what `compare` found."""
+    """Describe what `compare` found. A proposal that waits for nobody is left to the promotion to tell."""
+    decision = attempt.load(Decision)
+    is_told = decision.outcome != "proposed" or awaits_approval(attempt)
     return [
         *describe_training.leaderboard(attempt.load(Leaderboard)),
         *describe_training.imputation(attempt.load(ImputerFit)),
-        *describe_training.decided(attempt.load(Decision), attempt.id),
+        *(describe_training.decided(decision, attempt.id) if is_told else []),
     ]
 
 

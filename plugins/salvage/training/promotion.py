@@ -89,7 +89,7 @@ def _only_drifts_along(data: TrainingData) -> bool:
 def challenge(data: TrainingData, new: ModelCard, current: ModelCard | None) -> Decision:
     """Return whether the new model may replace the one in service."""
     if current is None:
-        return Decision(outcome="proposed", reason="no model is in service")
+        return Decision(outcome="proposed", reason="it is the first usable model")
     kept = partial(Decision, outcome="kept", current=current.id)
     proposed = partial(Decision, outcome="proposed", current=current.id)
     if new.is_narrowed:
