@@ -54,6 +54,20 @@ def test_a_fall_shows_though_each_model_is_replaced_before_its_labels_come(mill)
     assert mill.problems() == {}
 
 
+def test_a_fall_stays_open_though_each_training_lowers_the_validated_score(mill):
+    quick = {"training": {"estimator": "LinearDiscriminantAnalysis"}, "imputation": {"method": "mean"}}
+    noise = week(0).assign(fail=failures(7))
+    mill.score("0.csv", noise[:130].drop(columns="fail"))
+    mill.write("history/0.csv", noise[:130])
+    (mill.folder / "history/first.csv").unlink()
+    mill.train(**quick)
+    mill.score("1.csv", noise[130:])
+    first, second = LiveAccuracy.of(mill.root).models
+    assert second.validated.value < 0.7 < first.validated.value
+    [problem] = (problem for problem in mill.problems().values() if problem.kind == "falling_accuracy")
+    assert str(first.validated) in problem.cause
+
+
 def test_a_score_made_after_its_label_changes_no_figure_but_a_corrected_label_does(mill):
     rows = week(0).assign(temp=week(3)["temp"])
     mill.score("0.csv", rows)

@@ -161,5 +161,5 @@ def _save_figures(root: Location, labelled: pa.Table, added: pa.Table, cards: di
         newest = cards.get(models[-1].model) or _card(root, models[-1].model)
         alike = [newest.id, *(accuracy.model for accuracy in models if accuracy.predicts == newest.predicts)]
         together = labelled.filter(pc.is_in(labelled["model"], pa.array(alike)))
-        pooled = measure_pooled(newest, together) if len(together) else None
+        pooled = measure_pooled(newest, together, models) if len(together) else None
     LiveAccuracy(updated=datetime.now(UTC), models=models, pooled=pooled).save(LiveAccuracy.location(root))

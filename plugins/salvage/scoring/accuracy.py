@@ -49,21 +49,31 @@ def measure(card: ModelCard, labelled: pa.Table, before: ModelAccuracy | None, c
         overall=_accuracy(metric, labelled, times[0], times[-1]),
         recent=recent,
         periods=periods,
-        has_fallen=_has_fallen(card, recent),
+        has_fallen=_has_fallen(card, recent, card.validated_score),
         predicts=card.predicts,
     )
 
 
-def measure_pooled(card: ModelCard, labelled: pa.Table) -> PooledAccuracy:
-    """`labelled` holds the scores of this model, and of earlier ones that predict the same."""
+def measure_pooled(card: ModelCard, labelled: pa.Table, models: list[ModelAccuracy]) -> PooledAccuracy:
+    """`labelled` holds the scores of this model, and of those earlier `models` that predict the same.
+
+    Each training on labels that no model can predict lowers the validated score, until it meets the live one. So the
+    scores are held against the best that any of their models showed.
+    """
     metric = Metric.of_card(card)
     recent = _recent(metric, labelled.sort_by("time"))
+    earlier = [
+        model.validated
+        for model in models
+        if (model.predicts, model.metric) == (card.predicts, metric.name) and model.overall.end >= recent.start
+    ]
+    validated = max([card.validated_score, *earlier], key=lambda score: -np.inf if score.low is None else score.low)
     return PooledAccuracy(
         predicts=card.predicts,
         metric=metric.name,
-        validated=card.validated_score,
+        validated=validated,
         recent=recent,
-        has_fallen=_has_fallen(card, recent),
+        has_fallen=_has_fallen(card, recent, validated),
     )
 
 
@@ -120,14 +130,14 @@ def _share(count: int, total: int) -> Estimate:
     return Estimate(value=count / total, low=max(0, center - margin), high=min(1, center + margin))
 
 
-def _has_fallen(card: ModelCard, recent: Accuracy) -> bool:
+def _has_fallen(card: ModelCard, recent: Accuracy, validated: Estimate) -> bool:
     """The ranking of rows can hold while the alarms stop, so for classes the recall counts too."""
     # A calm week lowers r² although the errors are as small as ever.
     if recent.coverage is not None and recent.coverage > _FALLEN_COVERAGE:
         return False
     alarms = card.leaderboard.alarms
     recall = _share(alarms.hits, alarms.hits + alarms.misses) if alarms else Estimate()
-    return _is_clearly_below(recent.score, card.validated_score) or _is_clearly_below(recent.recall, recall)
+    return _is_clearly_below(recent.score, validated) or _is_clearly_below(recent.recall, recall)
 
 
 def _is_clearly_below(live: Estimate, validated: Estimate) -> bool:

@@ -208,7 +208,7 @@ class PooledAccuracy(Record):
     predicts: list[Label]
     metric: str
     validated: Estimate
-    """That of the newest among them."""
+    """That of the best among those that made the recent scores."""
     recent: Accuracy
     has_fallen: bool
 

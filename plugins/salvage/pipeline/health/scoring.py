@@ -47,7 +47,7 @@ def problems(records: Records) -> Iterator[Problem]:
             kind="falling_accuracy",
             subject="recent models",
             severity="warning",
-            cause=f"The recent models did clearly worse than in validation, where the last had {figures} "
+            cause=f"The recent models did clearly worse than in validation, where the best had {figures} "
             "The model now in service has too few labels to show that it does better.",
             fix="Look for a change in the process or a sensor.",
             since=live.updated or records.now,
