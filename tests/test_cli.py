@@ -50,6 +50,13 @@ def test_bad_input_gives_one_message(tmp_path, plant_file, arguments, message):
     assert len(done.stderr.splitlines()) == 1
 
 
+def test_sub_sets_of_labelled_rows_are_not_set_beside_deleting_from_all_rows(tmp_path):
+    (tmp_path / "lab.csv").write_text("a,b,y\n1,2,0.5\n2,5,\n3,1,\n4,7,1.5\n5,3,2.5\n")
+    printed = salvage("run", "lab.csv", "--out", "out", "--target", "y", cwd=tmp_path).stdout
+    assert "Set aside 2 rows without a target" in printed
+    assert "Deleting" not in printed
+
+
 def test_the_time_of_a_long_source_is_no_feature(tmp_path):
     readings = [
         f'"{tag}";"2026-01-01 00:0{at}:00";{at};{int(at != len(tag))};1' for at in range(5) for tag in ("a", "bb")

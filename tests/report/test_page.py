@@ -72,6 +72,14 @@ def test_what_changed_since_the_last_run(tmp_path):
     assert "Warning newly_dead_sensors" in text
 
 
+def test_a_column_that_becomes_an_alias_has_not_died(tmp_path):
+    table = plant(300).rename_columns({"feed_flow": "FI_1"})
+    published(tmp_path, table, time="time")
+    text = words(published(tmp_path, table, time="time", columns={"feed_flow": {"aliases": ["FI_1"]}}))
+    assert "New in the source feed_flow" in text
+    assert "Warning newly_dead_sensors" not in text
+
+
 def test_a_repeat_shows_the_run_that_stands(tmp_path):
     first = published(tmp_path, GAPPY)
     text = words(published(tmp_path, GAPPY))

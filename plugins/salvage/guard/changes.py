@@ -1,12 +1,16 @@
 """What has become worse since the previous published run."""
 
+from collections.abc import Mapping
+
 from salvage.profile.patterns import ALIKE
 from salvage.profile.summary import Profile
 from salvage.wording import some
 
 
-def newly_dead_sensors(now: Profile, before: Profile) -> list[str]:
+def newly_dead_sensors(now: Profile, before: Profile, aliases: Mapping[str, str]) -> list[str]:
+    """A column that has become an alias lives on under its sensor's name."""
     alive = {column.name for column in now.by_column if not column.is_silent}
+    alive |= {alias for alias, name in aliases.items() if name in alive}
     died = [c.name for c in before.by_column if c.is_feature and not c.is_silent and c.name not in alive]
     return [f"{some(died, 20)} stopped reporting"] if died else []
 

@@ -37,13 +37,14 @@ def ingested(run: Run) -> list[str]:
     return lines + [f"  {note}" for note in found.notes]
 
 
-def profiled(profile: Profile) -> list[str]:
+def profiled(profile: Profile, with_deletions: bool = True) -> list[str]:
     lines = [
         f"{profile.missing_cells:,} cells are missing ({profile.missing_share:.1%}), "
         f"in {profile.distinct_patterns:,} pattern(s)",
-        f"  Deleting incomplete rows would leave {_block(profile.row_deletion)}",
-        f"  Deleting incomplete columns would leave {_block(profile.column_deletion)}",
     ]
+    if with_deletions:
+        lines.append(f"  Deleting incomplete rows would leave {_block(profile.row_deletion)}")
+        lines.append(f"  Deleting incomplete columns would leave {_block(profile.column_deletion)}")
     if profile.held_cells:
         measured = profile.rows * profile.columns - profile.missing_cells - profile.held_cells
         lines.append(f"  {measured:,} cells are measured, and {profile.held_cells:,} repeat a held reading")
@@ -97,7 +98,9 @@ def published(attempt: Attempt, manifest: Manifest) -> list[str]:
 def stage(run: Run, name: str) -> tuple[list[str], dict[str, float]]:
     """Return the lines and the key figures of a stage between ingest and publish."""
     if name == "profile":
-        return profiled(run.profile), {"missing_cells": run.profile.missing_cells}
+        # Sub-sets have labelled rows only, so deleting from all rows would seem to beat them.
+        has_unlabelled = any(column.missing for column in run.profile.by_column if column.name == run.dataset.target)
+        return profiled(run.profile, with_deletions=not has_unlabelled), {"missing_cells": run.profile.missing_cells}
     if name == "maximize":
         return planned(run), {"planned_cells": run.plan.subsets[0].cells}
     if name == "materialize":

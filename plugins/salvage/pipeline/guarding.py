@@ -36,7 +36,7 @@ def guard_source(run: Run) -> None:
         "max_outage": guards.max_outage and duration_text(guards.max_outage),
         "group_columns": [run.dataset.group] if run.dataset.group else [],
         "live_features": [name for name in run.features if name not in dead],
-        "newly_dead_sensors": before and changes.newly_dead_sensors(run.profile, before),
+        "newly_dead_sensors": before and changes.newly_dead_sensors(run.profile, before, run.dataset.aliases),
         "missing_jump": before and changes.missing_jump(run.profile, before, guards.max_missing_jump),
         "new_joint_gaps": before and changes.new_joint_gaps(run.profile, before),
     }
