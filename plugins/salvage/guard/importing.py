@@ -13,8 +13,8 @@ def import_great_expectations() -> None:
     was_collecting = gc.isenabled()
     gc.disable()  # it makes many lasting objects, which the collector would walk again and again
     try:
-        # Only its tests of distributions use these, and they take a third of its import.
-        with deferred("scipy.stats", "altair"):
+        # Only a few of its expectations use these, and they take a third of its import.
+        with deferred("scipy.stats", "altair", "jsonschema"):
             import_module("great_expectations")
     finally:
         if was_collecting:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _MAX_SENT_BYTES = 1 << 27
 """A larger mask is not worth a second copy: its run takes far longer than the import."""
 _PIPE_BYTES = 1 << 20
-_STORE_CLIENTS = ("azure", "boto3", "botocore", "google", "psycopg2", "pyspark", "snowflake", "sqlalchemy")
+_STORE_CLIENTS = ("azure", "boto3", "botocore", "google", "psycopg2", "pyathena", "pyspark", "snowflake", "sqlalchemy")
 """Great Expectations imports each that is installed. The second process opens no store, so it hides them."""
 
 _process: ContextVar[Popen[bytes] | None] = ContextVar("guard_process", default=None)

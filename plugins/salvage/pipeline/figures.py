@@ -79,7 +79,7 @@ def _draw(run: Run) -> Figures:
         map=draw_map(profile.rows, len(profile.features), run.time, _columns(run, profile.features), kept),
         row_deletion=by_row,
         column_deletion=by_column,
-        mechanism=run.mechanism(),
+        mechanism=run.mechanism,
         biases=[run.bias(rank) for rank in ranks[:MAX_BIASES]],
         comparison=run.previous and compare_runs(profile, plan, *run.previous),
     )

@@ -16,7 +16,7 @@ from salvage.core.mask import Mask, pack, unpack
 from salvage.core.storage import token
 from salvage.core.tables import Column
 from salvage.core.target import Task, task_of
-from salvage.errors import InputError, SalvageError, require_columns
+from salvage.errors import InputError, require_columns
 from salvage.pipeline.run import Ahead, Run
 from salvage.settings.search import SearchSettings
 from salvage.store.manifest import HeldOut, PlannedSubset
@@ -51,7 +51,7 @@ class _Search(NamedTuple):
 def search_ahead(run: Run) -> None:
     """Search before the stage begins. This writes nothing, and leaves any fault for the stage to raise."""
     start = perf_counter()
-    with suppress(SalvageError):
+    with suppress(Exception):
         run.ahead["maximize"] = Ahead(_search(run), perf_counter() - start)
 
 

@@ -1,6 +1,8 @@
 """From a source to a published run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 
 from salvage import __version__
@@ -70,21 +72,26 @@ def advance(attempt: Attempt, stage: str, run: Run | None = None) -> None:
         return
     for name, work in STAGES.items():
         if name == stage or not attempt.is_done(name):
-            if run and name == "guard source" and runner.is_starting():
-                search_ahead(run)  # rather than wait
-            ahead = run and run.ahead.get(name)
-            with attempt.stage(name):
+            with _working_ahead(run, name) if run else nullcontext(), attempt.stage(name):
                 work(run or Run(attempt))
-            if ahead:
-                _add_to_last_stage(attempt, ahead.seconds)
         if name == stage:
             return
 
 
-def _add_to_last_stage(attempt: Attempt, seconds: float) -> None:
-    stages = attempt.stages
-    stages[-1].seconds = round(stages[-1].seconds + seconds, 3)
-    attempt.save(Progress(stages=stages))
+@contextmanager
+def _working_ahead(run: Run, stage: str) -> Iterator[None]:
+    """Use the time in which a stage would wait for the guards' process on the work of the next stage."""
+    if stage == "guard source" and runner.is_starting():
+        search_ahead(run)
+    done_before = run.ahead.get(stage)
+    with ThreadPoolExecutor(1) as pool:
+        if stage == "guard sub-sets":
+            pool.submit(lambda: run.mechanism)  # if this fails, the report tries again and raises the fault
+        yield
+    if done_before:
+        stages = run.attempt.stages
+        stages[-1].seconds = round(stages[-1].seconds + done_before.seconds, 3)
+        run.attempt.save(Progress(stages=stages))
 
 
 def publish(attempt: Attempt, run: Run | None = None) -> Manifest:

@@ -192,6 +192,7 @@ class Run:
         """How the rows that a sub-set keeps differ from those it drops."""
         return bias_of(self._panel, self.kept(rank)[self.sample.rows])
 
+    @cached_property
     def mechanism(self) -> Mechanism:
         """Why data is missing."""
         return mechanism_of(self._panel)

@@ -19,7 +19,7 @@ from salvage.store.parquet.chunks import FLOAT_TYPES
 from salvage.store.parquet.writer import ChunkWriter, write_row_groups
 from salvage.store.subsets import CONFIDENCE, ROW
 
-_HELD_BYTES = 256_000_000
+_HELD_BYTES = 220_000_000
 """Each row group repeats its columns' dictionaries, so short ones make files larger and slower to write."""
 _HELD_ROWS = 1 << 19
 _LONG_COLUMN = 8_000
