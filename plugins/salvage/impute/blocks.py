@@ -1,6 +1,7 @@
 """Fitting the regressions of each block of terms, and predicting gaps with them."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from math import ceil
 from typing import TypedDict
 
@@ -14,6 +15,7 @@ from salvage.impute.sampling import SAMPLE_CELLS
 from salvage.impute.terms import Terms, design_matrix, feature_values
 
 _STRETCH_ROWS = 128  # thinning keeps this many consecutive rows together, so that most keep their neighbours
+_THREADS = 2  # each holds several copies of its block's sample
 _CHUNK_CELLS = 1 << 20  # bounds the memory for filling
 _CHUNK_OVERLAP = 64  # rows that a chunk sees on either side of its own
 
@@ -28,16 +30,34 @@ class Block(TypedDict):
     """None where the previous row predicts nothing, or the rows have no times."""
 
 
-def fit_block(values: Array, linked: Flags, terms: Terms, cycles: int, random: np.random.Generator) -> Block:
-    # Categories make a block wider than the table that the sample was sized for, so thin it again.
+def fit_blocks(
+    values: Array, linked: Flags, block_terms: list[Terms], cycles: int, random: np.random.Generator
+) -> list[Block]:
+    def moments_of(terms: Terms) -> Array:
+        return fit_moments(*design_matrix(values, _fitted_rows(values, terms), terms), cycles)
+
+    # The moments take most of the time and draw no random numbers, so several blocks' can be fitted side by side.
+    with ThreadPoolExecutor(_THREADS) as pool:
+        all_moments = list((pool.map if len(block_terms) > 1 else map)(moments_of, block_terms))
+    pairs = zip(block_terms, all_moments, strict=True)
+    return [_block(values, linked, terms, moments, cycles, random) for terms, moments in pairs]
+
+
+def _fitted_rows(values: Array, terms: Terms) -> Array:
+    """Categories make a block wider than the table that the sample was sized for, so thin it again."""
     stride = ceil(len(values) * len(terms["level"]) / SAMPLE_CELLS)
-    rows = np.flatnonzero(np.arange(len(values)) // _STRETCH_ROWS % stride == 0)
+    return np.flatnonzero(np.arange(len(values)) // _STRETCH_ROWS % stride == 0)
+
+
+def _block(
+    values: Array, linked: Flags, terms: Terms, moments: Array, cycles: int, random: np.random.Generator
+) -> Block:
+    rows = _fitted_rows(values, terms)
     linked = linked[rows] & (np.diff(rows, prepend=-1) == 1)
-    design, missing = design_matrix(values, rows, terms)
-    moments = fit_moments(design, missing, cycles)
     precision = np.linalg.inv(moments)
     autoregression = None
     if linked.any():
+        design, missing = design_matrix(values, rows, terms)
         gaps = RowGaps(missing)
         filled = gaps.fill(design, moments, precision)
         errors = gaps.draw_errors(moments, precision, random)

@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from salvage.core.tables import Array, Flags
-from salvage.impute.blocks import Block, fit_block, predict
+from salvage.impute.blocks import Block, fit_blocks, predict
 from salvage.impute.cells import Features
 from salvage.impute.series import MaxGap, Neighbours, RowTimes
 from salvage.impute.terms import Terms, plan_blocks
@@ -51,7 +51,7 @@ def fit_model(
     if method in _CYCLES:
         if block_terms is None:
             block_terms = plan_blocks(values, features, random)
-        blocks = [fit_block(values, steps <= reach, terms, _CYCLES[method], random) for terms in block_terms]
+        blocks = fit_blocks(values, steps <= reach, block_terms, _CYCLES[method], random)
     return Model(features=features, methods=[method] * values.shape[1], blocks=blocks, reach=reach, tried_gaps=None)
 
 
