@@ -1,6 +1,6 @@
 """Each feature, cold and warm, on simulated inputs that no other benchmark uses.
 
-Cold is a fresh process: the command, or Python where there is none. Warm is the Python call, in a process that has
+Cold is a fresh process: the command if one is given, or else Python. Warm is the Python call, in a process that has
 done the same for another table. Name some of `INPUTS` as arguments to run only those.
 """
 
@@ -30,7 +30,7 @@ FEATURES = {
     "train": ("train dataset.yaml", "salvage.train('dataset.yaml')"),
     "score all rows": ("score dataset.yaml", "salvage.score('dataset.yaml')"),
     NEW_ROWS: ("score dataset.yaml", "salvage.score('dataset.yaml')"),
-    "status": ("status dataset.yaml", "salvage.status('dataset.yaml')"),
+    "status": (None, "salvage.status('dataset.yaml')"),  # the command exits with 1 if a sensor is dead
     "load_scores": (None, "salvage.load_scores('out')"),
     "load_model, predict a row": (None, "salvage.load_model('out').predict(pq.ParquetFile('row.parquet').read())"),
 }
@@ -128,7 +128,7 @@ def text(folder, rows=20_000):
 
 
 def wide(folder):
-    rows = pd.read_parquet(synthetic_parquet("plant", 1_000, 20_000, SEED))
+    rows = pd.read_parquet(synthetic_parquet("plant", 1_000, 5_000, SEED))
     write_in_two(rows.rename(columns={"defect": "y"}), folder, "parquet")
     return {"time": "time"}
 
@@ -137,7 +137,7 @@ INPUTS = {
     "small": ("4,000 × 34 CSV", small),
     "soft-sensor": ("180 daily files; join, grid, label_delay", soft_sensor),
     "text": ("20,000 × 200 words", text),
-    "wide": ("1,000 × 20,000", wide),
+    "wide": ("1,000 × 5,000", wide),
 }
 
 
