@@ -21,7 +21,9 @@ from salvage.ingest.transform.long_columns import Layout, check_width
 
 HELD_BYTES = 1 << 15
 """A smaller table is kept within its entry, since a Parquet file of its own would cost more than parsing it."""
+ROW_GROUP_ROWS = 32_768
 ROW_GROUP_BYTES = 128_000_000
+"""A row group ends at either. Each costs time for every column, but a longer one costs more in fresh memory."""
 _MICROSECONDS = pa.timestamp("us")
 
 
@@ -137,7 +139,7 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     for table in tables:
         waiting.append(table)
         size += table.get_total_buffer_size()
-        if size >= ROW_GROUP_BYTES:
+        if size >= ROW_GROUP_BYTES or sum(map(len, waiting)) >= ROW_GROUP_ROWS:
             yield pa.concat_tables(waiting)
             waiting = []
             size = 0

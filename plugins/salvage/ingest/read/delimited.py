@@ -38,7 +38,7 @@ HEAD_ROWS = 200
 BLOCK_ROWS = 16_384
 BLOCK_BYTES = 24 << 20
 """Each column of a block costs time, so blocks are long. Still longer ones lose more in claiming fresh memory."""
-CHUNK_BYTES = 1 << 19
+CHUNK_BYTES = 1 << 21
 CHUNK_ROWS = 500
 """Arrow splits a block in chunks, which are fastest when they fit the processor's cache."""
 MAX_CELL_BYTES = 131_072
