@@ -1,6 +1,5 @@
 """Files on their way into the cache."""
 
-import gc
 import logging
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -49,10 +48,6 @@ def parse_in_turn(jobs: Sequence[FileJob]) -> list[Part | Refusal | None]:
     Reading a file runs more code than the processor's caches hold, so this is almost twice as fast for small files.
     """
     with ExitStack() as scratch:
-        # The collector would take what the files hold between steps for long-lived, and search the whole heap in vain.
-        if len(jobs) > 1 and gc.isenabled():
-            gc.disable()
-            scratch.callback(gc.enable)
         return _take_steps([_Parse(job, scratch) for job in jobs])
 
 
@@ -63,7 +58,7 @@ def _take_steps(files: list["_Parse"]) -> list[Part | Refusal | None]:
     started = [file for file in files if not file.outcome]
     for place, table in split_together([(file.converter.block, file.converter.plain) for file in started]).items():
         started[place].first = table
-    for step in (_Parse.survey, _Parse.decide, _Parse.write):
+    for step in (_Parse.survey, _Parse.decide, _Parse.write, _Parse.keep):
         for file in files:
             file.take(step)
     return [file.outcome for file in files]
@@ -104,7 +99,8 @@ class _Parse:
             reading = raw.reading_as_it_stands(job.rules, job.fixed)
             if reading:
                 checksum = None if self.file.table_format else job.version.fingerprint
-                self._store(lambda draft: (self._writer(draft, raw.schema).copy(raw, checksum), reading))
+                self._write(lambda draft: (self._writer(draft, raw.schema).copy(raw, checksum), reading))
+                self.keep()
                 return
         self.converter = Converter(raw, job.rules, job.fixed)
 
@@ -115,16 +111,20 @@ class _Parse:
         self.converter.decide()
 
     def write(self) -> None:
-        self._store(lambda draft: self.converter.convert(partial(self._write_tables, draft)))
+        self._write(lambda draft: self.converter.convert(partial(self._write_tables, draft)))
 
-    def _store(self, write: Callable[[Location], tuple[Part, FileReading]]) -> None:
+    def keep(self) -> None:
+        part = self.job.cache.add(self.job.key, self.part)
+        how = "; ".join([part.how, *part.notes])
+        log.info("Read %s: %d rows, %d columns; %s", self.file.name, part.file.rows, len(types_of(part)), how)
+        self.outcome = part
+
+    def _write(self, write: Callable[[Location], tuple[Part, FileReading]]) -> None:
         with self.job.cache.draft(self.job.key) as draft:
             part, reading = write(draft)
             self._require_unchanged()
             _require_readings(part)
-        self.outcome = self.job.cache.add(self.job.key, part.model_copy(update=vars(reading)))
-        how = "; ".join([reading.how, *reading.notes])
-        log.info("Read %s: %d rows, %d columns; %s", self.file.name, part.file.rows, len(types_of(part)), how)
+        self.part = part.model_copy(update=vars(reading))
 
     def _write_tables(self, draft: Location, tables: Iterator[pa.Table]) -> Part:
         tables = map(self._with_constants, tables)

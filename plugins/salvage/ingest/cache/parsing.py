@@ -1,9 +1,10 @@
 """From a source's files to parts, parsing only the contents that no earlier run has parsed."""
 
+import gc
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
@@ -121,6 +122,19 @@ def _distinct(versions: Sequence[Version]) -> list[Version]:
     return list(firsts.values())
 
 
+@contextmanager
+def _collector_paused(is_wanted: bool) -> Iterator[None]:
+    """Small files make many lasting objects and next to no cycles, so the collector would search the heap in vain."""
+    pauses = is_wanted and gc.isenabled()
+    try:
+        if pauses:
+            gc.disable()
+        yield
+    finally:
+        if pauses:
+            gc.enable()
+
+
 def _is_still_there(version: Version) -> bool:
     return version.on_disk or version.file.location.checksum() == version.fingerprint
 
@@ -158,10 +172,11 @@ class Parser:
         for (workers, together), group in groupby(new, lambda job: self._sharing(job.version.file)):
             alike = list(group)
             turns = [alike[start : start + together] for start in range(0, len(alike), together)]
-            for turn, parsed in zip(turns, each(parse_in_turn, turns, workers), strict=True):
-                outcomes.update(zip([job.key for job in turn], parsed, strict=True))
-                if progress:
-                    progress(len(outcomes), len(jobs))
+            with _collector_paused(together > 1):
+                for turn, parsed in zip(turns, each(parse_in_turn, turns, workers), strict=True):
+                    outcomes.update(zip([job.key for job in turn], parsed, strict=True))
+                    if progress:
+                        progress(len(outcomes), len(jobs))
         found = [(job, outcomes.get(job.key)) for job in jobs]
         return [Parsed(job.version, one, job.key in cached) if isinstance(one, Part) else one for job, one in found]
 

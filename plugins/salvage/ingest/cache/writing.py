@@ -49,9 +49,12 @@ class PartWriter:
 
     def hold_or_write(self, first: pa.Table, later: Iterator[pa.Table], is_large: bool) -> Part:
         second = next(later, None)
-        if second is not None or self.layout or not len(first) or first.get_total_buffer_size() >= HELD_BYTES:
+        batches = first.to_batches()
+        is_tiny = len(batches) == 1 and len(first) and batches[0].get_total_buffer_size() < HELD_BYTES
+        if second is not None or self.layout or not is_tiny:
             return self.write(_row_groups(chain([first], [] if second is None else [second], later)), is_large)
-        [batch] = self._note(first).combine_chunks().to_batches()
+        [batch] = batches
+        self._note(first)
         part = self._part("")
         part.rows = base64.b64encode(batch.serialize()).decode()
         part.file.checksum = digest(part.rows + part.arrow_schema)
