@@ -1,18 +1,13 @@
 """Recognising values such as -9999 that stand for no reading, at the ends of a column's range."""
 
 import math
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
+from salvage.core.error_codes import HUGE, is_error_code
 from salvage.core.tables import Array
 
-HUGE = 1e20
-"""No sensor reads this much."""
-
-_NINES = re.compile(r"-?(99+(\.9+|\.0)?|999+[08]\.0)")
-_INTEGER_LIMITS = {-(2**15), 1 - 2**15, 2**15 - 1, 2**16 - 1, -(2**31), 1 - 2**31, 2**31 - 1, 2**31, 2**32 - 1}
 _MAX_NESTED = 3  # sentinels at one end: -9999 may hide -999
 _ORDINARY_BELOW_HUGE = 1e8  # a column whose readings come nearer than this factor to a huge value is just large
 _MAX_ORDINARY = 1e16
@@ -37,7 +32,7 @@ def find_sentinels(readings: Array, low: float, high: float) -> Iterator[float]:
         for _ in range(_MAX_NESTED):
             value = as_written(candidate, readings)
             is_huge = abs(value) >= HUGE
-            if not (is_huge or _is_error_code(value) or (value < 0 and value % 1 == 0)):
+            if not (is_huge or is_error_code(value) or (value < 0 and value % 1 == 0)):
                 break
             is_inside = readings > candidate if value < 0 else readings < candidate
             inner = readings[is_inside & (np.abs(readings) < HUGE)]
@@ -50,14 +45,10 @@ def find_sentinels(readings: Array, low: float, high: float) -> Iterator[float]:
             candidate = float(inner.min() if value < 0 else inner.max())
 
 
-def _is_error_code(value: float) -> bool:
-    return value in _INTEGER_LIMITS or bool(_NINES.fullmatch(str(value)))
-
-
 def _stands_apart(value: float, repeats: int, inner: Array, is_constant: bool) -> bool:
     """Return whether a value at one end of the range is far from the `inner` readings."""
     if not len(inner):
-        return is_constant and (abs(value) >= HUGE or (value <= -_LONG_CODE and _is_error_code(value)))
+        return is_constant and (abs(value) >= HUGE or (value <= -_LONG_CODE and is_error_code(value)))
     distinct = np.unique(inner).astype(float)
     if abs(value) >= HUGE:
         return bool(np.median(np.abs(distinct)) < min(abs(value) / _ORDINARY_BELOW_HUGE, _MAX_ORDINARY))
@@ -67,11 +58,11 @@ def _stands_apart(value: float, repeats: int, inner: Array, is_constant: bool) -
     # The far end may be another sentinel, so the width of the readings is taken from their middle.
     width = 2 * abs(nearest - np.median(distinct))
     is_only_negative = value < 0 <= nearest
-    if _is_error_code(value) and abs(value) >= _LONG_CODE:
-        if len(distinct) > 2 and _is_error_code(nearest):  # a lesser code, which is judged in its turn
+    if is_error_code(value) and abs(value) >= _LONG_CODE:
+        if len(distinct) > 2 and is_error_code(nearest):  # a lesser code, which is judged in its turn
             return _stands_apart(value, repeats, inner[inner != nearest], is_constant)
         return len(distinct) > 1 and bool(is_only_negative or distance > width)
-    min_repeats = _MIN_CODE_REPEATS if _is_error_code(value) else _MIN_OTHER_REPEATS
+    min_repeats = _MIN_CODE_REPEATS if is_error_code(value) else _MIN_OTHER_REPEATS
     if len(distinct) < _MIN_DISTINCT or repeats < min_repeats:
         return False
     spacing = np.median(np.diff(distinct))

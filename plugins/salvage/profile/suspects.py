@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from salvage.core.error_codes import HUGE
 from salvage.core.records import Record
 from salvage.profile.flatlines import Resting, find_resting, resting_together
 from salvage.profile.ranges import Ranges
-from salvage.profile.sentinels import HUGE, find_sentinels
+from salvage.profile.sentinels import find_sentinels
 from salvage.profile.variables import readings
 from salvage.profile.yaml_lines import column_rules
 from salvage.wording import percent
