@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from salvage.ingest import read as files
+from salvage.ingest.cache import file_job
 from tests.faults.job import PREPARE, Job
 
 
@@ -35,24 +35,25 @@ def test_after_ingest_the_run_keeps_the_rows_that_it_read(history, job, tmp_path
     assert newest(job) == history.after["runs"][history.after["newest"]]
 
 
-@pytest.mark.parametrize("moment", ["before it is parsed", "once it is parsed", "between parse and ingest"])
+@pytest.mark.parametrize("moment", ["before it is opened", "once it is opened", "between parse and ingest"])
 def test_during_ingest_the_retry_reads_the_new_content(job, tmp_path, monkeypatch, moment):
-    file, parse = tmp_path / "source/day-1.parquet", files.parse_in_steps
+    file = tmp_path / "source/day-1.parquet"
+    open_table = file_job.open_table
 
-    def parse_meanwhile(source, *arguments, **keywords):
-        if source.name == file.name and moment == "before it is parsed":
+    def open_meanwhile(source, options):
+        if source.name == file.name and moment == "before it is opened":
             rewrite(file)
-        reading = yield from parse(source, *arguments, **keywords)
-        if source.name == file.name and moment == "once it is parsed":
+        table = open_table(source, options)
+        if source.name == file.name and moment == "once it is opened":
             rewrite(file)
-        return reading
+        return table
 
     if moment == "between parse and ingest":
         job.run("parse")
         rewrite(file)
     else:
         with monkeypatch.context() as patch:
-            patch.setattr(files, "parse_in_steps", parse_meanwhile)
+            patch.setattr(file_job, "open_table", open_meanwhile)
             with pytest.raises(OSError, match=r"day-1\.parquet changed"):
                 job.run("ingest")
         assert not job.seen()["runs"]

@@ -78,8 +78,8 @@ class _Parse:
             if not self.outcome:
                 step(self)
         except Exception as error:
+            self._require_unchanged()  # or a refusal would be kept against content that did not cause it
             reason = printable(str(as_refusal(error)))
-            self._require_unchanged()  # or the refusal would be kept against content that did not cause it
             self.outcome = Refusal(name=self.file.name, reason=f"{self.file.name}: {reason}")
             # A broken transfer can look like a damaged file, and a missing extra can be installed.
             if self.file.location.is_local and self.job.cache.root.is_local and not self.file.table_format:
