@@ -18,9 +18,9 @@ from salvage.ingest.discover.fingerprints import Version
 from salvage.ingest.discover.listing import printable, stamp_now
 from salvage.ingest.discover.table_formats import save_snapshot
 from salvage.ingest.read import Converter, FileReading, as_refusal, open_table
-from salvage.ingest.read.delimited import split_together
 from salvage.ingest.read.evidence import Form, RulesByColumn
 from salvage.ingest.read.parquet import ParquetTable
+from salvage.ingest.read.small_texts import split_together
 from salvage.ingest.transform.long_columns import layout_of
 from salvage.settings.source import Source
 

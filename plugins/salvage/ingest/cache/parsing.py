@@ -3,7 +3,7 @@
 import gc
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
@@ -28,6 +28,8 @@ from salvage.settings.source import Source
 SHARED_SIZES = range(1 << 16, 1 << 22)
 """Bytes. Parsing a smaller file is mostly Python, which threads slow down; a larger one uses all cores itself."""
 FILES_IN_TURN = 64
+BYTES_IN_TURN = 1 << 18
+"""These files are in memory together, where a packed one is far larger."""
 MOST_NOTES = 10
 PARSING_RULES = {"missing", "keep", "text", "empty"}
 _NO_PARTITION = ("__HIVE_DEFAULT_PARTITION__", "")
@@ -135,6 +137,18 @@ def _collector_paused(is_wanted: bool) -> Iterator[None]:
             gc.enable()
 
 
+def _turns(jobs: Iterable[FileJob], most: int) -> list[list[FileJob]]:
+    turns: list[list[FileJob]] = []
+    room = 0
+    for job in jobs:
+        if job.version.file.size >= room or len(turns[-1]) == most:
+            turns.append([])
+            room = BYTES_IN_TURN
+        turns[-1].append(job)
+        room -= job.version.file.size
+    return turns
+
+
 def _is_still_there(version: Version) -> bool:
     return version.on_disk or version.file.location.checksum() == version.fingerprint
 
@@ -170,8 +184,7 @@ class Parser:
         new = [job for job in jobs if job.key not in cached and _is_still_there(job.version)]
         outcomes: dict[str, Part | Refusal | None] = dict(cached)
         for (workers, together), group in groupby(new, lambda job: self._sharing(job.version.file)):
-            alike = list(group)
-            turns = [alike[start : start + together] for start in range(0, len(alike), together)]
+            turns = _turns(group, together)
             with _collector_paused(together > 1):
                 for turn, parsed in zip(turns, each(parse_in_turn, turns, workers), strict=True):
                     outcomes.update(zip([job.key for job in turn], parsed, strict=True))

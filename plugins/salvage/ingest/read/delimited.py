@@ -1,14 +1,12 @@
 """CSV and its relatives: find the table in the text, cut it into blocks of whole rows, and let Arrow split them."""
 
-import codecs
 import csv
 import io
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import accumulate, islice
+from itertools import islice
 from statistics import mode
 
 import numpy as np
@@ -200,7 +198,7 @@ class _Text:
         if plain.floats and not self.is_padded:
             table = self.parse(block, plain)  # this fails on any line that is no data
         if table is not None:
-            return table if plain.gap else _without_blank_rows(table)
+            return table if plain.gap else without_blank_rows(table)
         block = self._without_preambles(block)
         table = None if self.is_padded else self.parse(block, PlainColumns())
         if table is None:
@@ -208,7 +206,7 @@ class _Text:
         if table is None:
             raise InputError("its quotes do not pair up; export it again")
         self._refuse_other_names(table)
-        return _without_blank_rows(table)
+        return without_blank_rows(table)
 
     def parse(self, block: bytes, plain: PlainColumns) -> pa.Table | None:
         """Return None where a row has another length, or a plain column holds something else."""
@@ -339,34 +337,6 @@ class TextBlock:
         return self.text.split(self.content, plain)
 
 
-def split_together(jobs: Sequence[tuple[Block, PlainColumns]]) -> dict[int, pa.Table]:
-    """Split small blocks of one layout in one call, since Arrow's reader starts a thread each time.
-
-    Return their tables by place. Blocks are left out unless each of their lines is one row that fits `plain`.
-    """
-    alike: dict[tuple[object, PlainColumns], dict[int, TextBlock]] = defaultdict(dict)
-    for place, (block, plain) in enumerate(jobs):
-        if isinstance(block, TextBlock) and plain.floats and not block.text.is_padded and _is_plain(block.content):
-            alike[block.text.layout, plain][place] = block
-    tables = {}
-    for (_, plain), blocks in alike.items():
-        contents = [block.content for block in blocks.values()]
-        lengths = [content.count(b"\n") for content in contents]
-        table = next(iter(blocks.values())).text.parse(b"".join(contents), plain)
-        if table is not None and len(_without_blank_rows(table)) == sum(lengths):
-            [rows] = table.combine_chunks().to_batches()
-            # Each is copied, so that no byte of another file is stored with it.
-            for place, own in zip(blocks, map(rows.slice, accumulate(lengths, initial=0), lengths), strict=True):
-                tables[place] = pa.Table.from_batches([pa.concat_batches([own])])
-    return tables
-
-
-def _is_plain(content: bytes) -> bool:
-    """Tell whether a block is small, reads the same after another, and has at most one row for each line feed."""
-    is_whole = content.endswith(b"\n") and not content.startswith(codecs.BOM_UTF8)
-    return len(content) <= MAX_CELL_BYTES and is_whole and content.count(b"\r") == content.count(b"\r\n")
-
-
 @lru_cache(16)
 def _csv_options(
     columns: tuple[tuple[int, str], ...],
@@ -393,7 +363,7 @@ def _csv_options(
     )
 
 
-def _without_blank_rows(table: pa.Table) -> pa.Table:
+def without_blank_rows(table: pa.Table) -> pa.Table:
     if any(cells.type != _TEXT and not cells.null_count for cells in table.itercolumns()):
         return table
     blank = np.ones(len(table), bool)
