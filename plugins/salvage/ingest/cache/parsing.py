@@ -25,8 +25,12 @@ from salvage.ingest.results import Findings, SkippedFile
 from salvage.settings.reading import Reading
 from salvage.settings.source import Source
 
-SHARED_SIZES = range(1 << 16, 1 << 22)
-"""Bytes. Parsing a smaller file is mostly Python, which threads slow down; a larger one uses all cores itself."""
+SMALL_BYTES = 1 << 16
+"""Parsing a smaller file is mostly Python, which threads slow down."""
+MEDIUM_BYTES = 1 << 22
+"""Of larger files, only one for each core is in memory, however long a store takes to answer."""
+LARGE_BYTES = 1 << 25
+"""A larger file has several blocks, and so uses all cores itself."""
 FILES_IN_TURN = 64
 BYTES_IN_TURN = 1 << 18
 """These files are in memory together, where a packed one is far larger."""
@@ -196,9 +200,11 @@ class Parser:
     def _sharing(self, file: Listed) -> tuple[int, int]:
         """Return on how many threads such files are read, and how many in turn."""
         root = self.cache.root
-        if file.size >= SHARED_SIZES.stop or not (file.location.is_thread_safe and root.is_thread_safe):
+        if file.size >= LARGE_BYTES or not (file.location.is_thread_safe and root.is_thread_safe):
             return 1, 1
-        workers = max(root.max_requests, file.location.max_requests, threads() if file.size in SHARED_SIZES else 1)
+        if file.size >= MEDIUM_BYTES:
+            return threads(), 1
+        workers = max(root.max_requests, file.location.max_requests, threads() if file.size >= SMALL_BYTES else 1)
         return workers, FILES_IN_TURN if workers == 1 else 1
 
 
