@@ -28,6 +28,7 @@ from salvage.wording import percent, some
 _NAMED_COLUMNS = 3
 _LISTED_STATIONS = 3
 _ID_CANDIDATES = 5  # each is read in full
+_SEARCHED_BYTES = 1 << 27
 _MIN_SLOW_SHARE = 0.5  # of the number columns: with fewer slow ones, holding them is enough
 
 
@@ -161,8 +162,12 @@ class Advisor:
 
     @cached_property
     def _first_subset(self) -> tuple[list[str], int]:
-        chosen, cells = _largest_subset(self.mask.select(self._features).bits, self.mask.complete(self._target))
-        return [self._features[position] for position in chosen], cells
+        # The greedy copies its mask. So a large one chooses from some of its rows, and all rows then count.
+        stride = 1 + self.mask.bits.nbytes // _SEARCHED_BYTES
+        bits = np.ascontiguousarray(self.mask.bits[self.mask.positions(self._features), ::stride])
+        positions, _ = _largest_subset(bits, self.mask.complete(self._target)[::stride].copy())
+        chosen = [self._features[position] for position in positions]
+        return chosen, len(chosen) * count(self.mask.complete([*chosen, *self._target]))
 
     def _searched_mask(self, new_role: str | None) -> Mask:
         """Return a copy of the mask of the features and the target, without a column that the advice gives a role."""

@@ -1,5 +1,6 @@
 """Masks and small tables that stages hand on, as Arrow files."""
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,10 +17,11 @@ _SMALL_MASK_BYTES = 1 << 24
 
 def save_table(file: Location, table: pa.Table, compression: str | None = None) -> str:
     """Write the table, and return the file's checksum."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
-        writer.write_table(table)
-    content = memoryview(sink.getvalue())
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with io.BytesIO() as sink:  # unlike Arrow's own buffer, it grows without a second copy
+        with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+            writer.write_table(table)
+        content = sink.getvalue()
     file.replace(content)
     return xxhash.xxh3_128_hexdigest(content)
 
@@ -39,10 +41,13 @@ def save_mask(file: Location, mask: Mask) -> str:
         bits = pa.Array.from_buffers(pa.binary(mask.bits[0].nbytes), len(mask.names), buffers)
     else:
         codec = pa.Codec("zstd", 1)
-        packed = [codec.compress(bits.data, asbytes=True) for bits in mask.bits]
-        offsets = np.cumsum([0, *map(len, packed)], dtype=np.int64)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(packed))]
-        bits = pa.Array.from_buffers(pa.large_binary(), len(packed), buffers)
+        packed = bytearray()
+        offsets = np.zeros(len(mask.names) + 1, np.int64)
+        for position, column in enumerate(mask.bits, 1):
+            packed += codec.compress(column.data, asbytes=True)
+            offsets[position] = len(packed)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(packed)]
+        bits = pa.Array.from_buffers(pa.large_binary(), len(mask.names), buffers)
     table = pa.table({"name": from_strings(mask.names), "bits": bits}, metadata={"rows": str(mask.rows)})
     return save_table(file, table, "zstd" if is_small else None)
 
