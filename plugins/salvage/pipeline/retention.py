@@ -12,7 +12,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -22,6 +21,7 @@ from typing import Self, TypeVar
 from salvage.core.storage import Location
 from salvage.errors import InputError
 from salvage.ingest import Ingested, prune_parts
+from salvage.ingest.cache.parts import each
 from salvage.pipeline.health import last_settings
 from salvage.pipeline.run import Previous, Run
 from salvage.store.attempt import Attempt
@@ -147,10 +147,7 @@ def _sweep(root: Location, retention: timedelta, now: datetime) -> None:
 
 def _each(root: Location, function: Callable[[T], R | None], items: Iterable[T]) -> list[R]:
     """Return the results that are not None, with as many requests at once as the store takes."""
-    if root.max_requests == 1:
-        return [result for result in map(function, items) if result is not None]
-    with ThreadPoolExecutor(root.max_requests) as pool:
-        return [result for result in pool.map(function, items) if result is not None]
+    return [result for result in each(function, list(items), root.max_requests) if result is not None]
 
 
 def _run_files(root: Location) -> dict[str, str]:

@@ -1,10 +1,9 @@
 """From a source's files to parts, parsing only the contents that no earlier run has parsed."""
 
-import gc
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
@@ -12,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from salvage.core.collector import collector_paused
 from salvage.core.storage import Connections, Location, digest
 from salvage.ingest import read
 from salvage.ingest.cache.feed_types import decide_feed
@@ -128,19 +128,6 @@ def _distinct(versions: Sequence[Version]) -> list[Version]:
     return list(firsts.values())
 
 
-@contextmanager
-def _collector_paused(is_wanted: bool) -> Iterator[None]:
-    """Small files make many lasting objects and next to no cycles, so the collector would search the heap in vain."""
-    pauses = is_wanted and gc.isenabled()
-    try:
-        if pauses:
-            gc.disable()
-        yield
-    finally:
-        if pauses:
-            gc.enable()
-
-
 def _turns(jobs: Iterable[FileJob], most: int) -> list[list[FileJob]]:
     turns: list[list[FileJob]] = []
     room = 0
@@ -189,7 +176,7 @@ class Parser:
         outcomes: dict[str, Part | Refusal | None] = dict(cached)
         for (workers, together), group in groupby(new, lambda job: self._sharing(job.version.file)):
             turns = _turns(group, together)
-            with _collector_paused(together > 1):
+            with collector_paused() if together > 1 else nullcontext():
                 for turn, parsed in zip(turns, each(parse_in_turn, turns, workers), strict=True):
                     outcomes.update(zip([job.key for job in turn], parsed, strict=True))
                     if progress:
